@@ -1,0 +1,132 @@
+//! The seven jobs of the side-by-side benchmark, whose contract is in `benches/peers/README.md`.
+
+mod input;
+mod tally;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::{Parser, ValueEnum};
+use greenwave::Stream;
+use greenwave::prelude::*;
+
+use crate::input::{Event, Generator};
+use crate::tally::{Tally, fnv};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const DISORDER: MaxDelay = MaxDelay(Duration::from_secs(2));
+const FIVE_SECONDS: Duration = Duration::from_secs(5);
+const TEN_SECONDS: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Workload {
+    TrafficTumbling,
+    TrafficSliding,
+    Sessions,
+    CountWindow,
+    IntervalJoin,
+    KeyedState,
+    TrafficCsv,
+}
+
+/// Runs one benchmark job, and prints its number of results, their checksum and its time.
+#[derive(Parser)]
+struct Args {
+    workload: Workload,
+    #[arg(long, default_value_t = 1_000_000)]
+    events: u64,
+    #[arg(long, default_value_t = 1)]
+    parallelism: usize,
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    keys: Option<u32>,
+    #[arg(long, required_if_eq("workload", "traffic-csv"))]
+    input: Option<PathBuf>,
+    #[arg(long, value_parser = greenwave::parse_duration)]
+    checkpoint_interval: Option<Duration>,
+    #[arg(long)]
+    state_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Row {
+    timestamp: u64,
+    sensor: String,
+    cars: u32,
+}
+
+/// A stream of the digests of the workload's results, added up.
+fn build(job: &Job, args: &Args) -> Stream<(u64, u64)> {
+    let generator = |usual_keys| Generator { seed: args.seed, keys: args.keys.unwrap_or(usual_keys) };
+    let by_key =
+        |events: Stream<Event>| events.event_time(|event| event.time, DISORDER).key_by(|event| event.key);
+    let readings = |generator: Generator| job.generate(args.events, move |i| generator.event(i, i / 16));
+    let sum_fields =
+        Tally(|it: &WindowResult<u32, u32>| [it.key.into(), it.start.millis() as u64, it.value.into()]);
+    match args.workload {
+        Workload::TrafficTumbling => by_key(readings(generator(1_000)))
+            .window(Tumbling::of(FIVE_SECONDS))
+            .sum(|event| event.value)
+            .aggregate(sum_fields),
+        Workload::TrafficSliding => by_key(readings(generator(1_000)))
+            .window(Sliding::of(Duration::from_secs(60), FIVE_SECONDS))
+            .sum(|event| event.value)
+            .aggregate(sum_fields),
+        Workload::Sessions => {
+            let generator = generator(200_000);
+            by_key(job.generate(args.events, move |i| generator.event(i, i / 32)))
+                .window(Session::with_gap(TEN_SECONDS))
+                .count()
+                .aggregate(Tally(|it: &WindowResult<u32, u64>| {
+                    [it.key.into(), it.start.millis() as u64, it.end.millis() as u64, it.value]
+                }))
+        }
+        Workload::CountWindow => job
+            .generate(args.events, generator(10_000).lines())
+            .flat_map(|line| Vec::from_iter(line.split(' ').map(str::to_owned)))
+            .key_by_ref(|word| word)
+            .count_window(10)
+            .count()
+            .aggregate(Tally(|it: &WindowResult<String, u64>| [fnv(&it.key), it.value])),
+        Workload::IntervalJoin => {
+            let generator = generator(100_000);
+            let orders = by_key(job.generate(args.events / 2, move |n| generator.order(n)));
+            let payments = by_key(job.generate(args.events / 2, move |n| generator.payment(n)));
+            orders.interval_join(payments, Duration::ZERO..=TEN_SECONDS).inner().aggregate(Tally(
+                |(order, payment): &(Event, Event)| {
+                    [order.key.into(), order.time, order.value.into(), payment.time, payment.value.into()]
+                },
+            ))
+        }
+        Workload::KeyedState => readings(generator(2_000_000))
+            .key_by(|event| event.key)
+            .count()
+            .aggregate(Tally(|&(key, count): &(u32, u64)| [key.into(), count])),
+        Workload::TrafficCsv => job
+            .source(Csv::<Row>::new(Input::files(&args.input)))
+            .event_time(|row| row.timestamp, DISORDER)
+            .key_by_ref(|row| &row.sensor)
+            .window(Tumbling::of(FIVE_SECONDS))
+            .sum(|row| row.cars)
+            .aggregate(Tally(|it: &WindowResult<String, u32>| {
+                [fnv(&it.key), it.start.millis() as u64, it.value.into()]
+            })),
+    }
+}
+
+fn main() -> Result<(), BoxError> {
+    let args = Args::parse();
+    let started = Instant::now();
+    let job = Job::new("workload").parallelism(args.parallelism);
+    let job = args.checkpoint_interval.into_iter().fold(job, Job::checkpoint_interval);
+    let job = args.state_dir.iter().fold(job, Job::state_dir);
+    let total = build(&job, &args).collect();
+    let report = job.run()?;
+    let (results, checksum) = total.take().pop().ok_or_else(|| report.to_string())?;
+    let seconds = started.elapsed().as_secs_f64();
+    println!(r#"{{"results": {results}, "checksum": "{checksum}", "seconds": {seconds}}}"#);
+    Ok(())
+}

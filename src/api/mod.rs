@@ -1,0 +1,13 @@
+//! What users call. These types only build a plan.
+
+mod graph;
+pub mod job;
+pub mod join;
+pub mod keyed;
+mod results;
+pub mod sinks;
+pub mod stream;
+pub mod time;
+mod totals;
+mod transform;
+pub mod windowed;

@@ -1,0 +1,123 @@
+//! The trait for users' own sinks, and the holding of their records until a checkpoint.
+
+use std::io::Read;
+
+use crate::error::{BoxError, Error, Result};
+use crate::record::{Data, Items};
+use crate::runtime::sink::{Opening, Writer};
+use crate::state::codec::{self, Reader};
+use crate::state::{Blob, Spool};
+
+/// A sink of your own. It runs on a thread of its own, so it may block.
+///
+/// In a job with checkpoints it gets each record once its checkpoint is stored, so a restart repeats
+/// none. If the sink itself fails, or the process is killed while it writes, it gets that checkpoint's
+/// records again; a [`TransactionalSink`](crate::TransactionalSink) closes that gap.
+pub trait Sink<T>: Send + 'static {
+    /// Called before the first write, and again after each restart.
+    fn open(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// Takes a record.
+    fn write(&mut self, record: T) -> Result<(), BoxError>;
+
+    /// Makes what has been written last. Once this returns, those records never come again.
+    fn flush(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// Called once for each `open` that succeeded.
+    fn close(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+pub struct Calling<F>(pub F);
+
+impl<T, F: FnMut(T) + Send + 'static> Sink<T> for Calling<F> {
+    fn write(&mut self, record: T) -> Result<(), BoxError> {
+        (self.0)(record);
+        Ok(())
+    }
+}
+
+/// Holds records in frames of a length and that many encoded bytes.
+pub struct Holding<S> {
+    sink: S,
+    is_open: bool,
+    /// `None` if records go straight to the sink.
+    spool: Option<Spool>,
+    /// Whether a record that has been written needs no flush.
+    is_unbuffered: bool,
+    /// How many records of the output being committed need not be written again.
+    done: usize,
+}
+
+impl<S> Holding<S> {
+    pub fn new(sink: S, is_unbuffered: bool) -> Self {
+        Self { sink, is_open: false, spool: None, is_unbuffered, done: 0 }
+    }
+}
+
+impl<T: Data, S: Sink<T>> Writer<T> for Holding<S> {
+    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
+        self.spool = opening.hold_in.map(|folder| Spool::new(folder.to_owned()));
+        self.sink.open().map_err(Error::connector)?;
+        self.is_open = true;
+        Ok(())
+    }
+
+    fn write(&mut self, records: Items<T>) -> Result<()> {
+        let Some(spool) = &mut self.spool else {
+            return records
+                .into_iter()
+                .try_for_each(|record| self.sink.write(record))
+                .map_err(Error::connector);
+        };
+        let mut frame = Vec::new();
+        records.iter().try_for_each(|record| codec::append(&mut frame, record))?;
+        // Output that could not be read back would be stuck in its checkpoint for good.
+        codec::check_readable::<T>(&frame)?;
+        spool.write(&(frame.len() as u64).to_be_bytes())?;
+        spool.write(&frame)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if self.spool.is_some() { Ok(()) } else { self.sink.flush().map_err(Error::connector) }
+    }
+
+    fn prepare(&mut self) -> Result<(Vec<u8>, Option<Blob>)> {
+        Writer::<T>::flush(self)?;
+        Ok((Vec::new(), self.spool.as_mut().map_or(Ok(None), Spool::take)?))
+    }
+
+    fn commit(&mut self, output: &Blob) -> Result<()> {
+        let (mut frames, mut left, mut number) = (output.reader(), output.len(), 0);
+        while left > 0 {
+            let (mut length, mut frame) = ([0; 8], Vec::new());
+            frames.read_exact(&mut length).map_err(Blob::unreadable)?;
+            frames
+                .by_ref()
+                .take(u64::from_be_bytes(length))
+                .read_to_end(&mut frame)
+                .map_err(Blob::unreadable)?;
+            left -= 8 + frame.len() as u64;
+            let mut records = Reader::new(&frame);
+            while !records.is_empty() {
+                let record = records.next_value()?;
+                number += 1;
+                if number > self.done {
+                    self.sink.write(record).map_err(Error::connector)?;
+                    self.done += usize::from(self.is_unbuffered);
+                }
+            }
+        }
+        self.done = 0;
+        self.sink.flush().map_err(Error::connector)
+    }
+
+    fn close(&mut self, _: bool) -> Result<()> {
+        if std::mem::take(&mut self.is_open) { self.sink.close().map_err(Error::connector) } else { Ok(()) }
+    }
+}

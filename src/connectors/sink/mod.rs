@@ -1,0 +1,8 @@
+//! Sinks: a file per kind.
+
+pub mod collect;
+pub mod custom;
+pub mod destination;
+pub mod encode;
+mod file;
+pub mod transactional;

@@ -1,0 +1,267 @@
+//! Files and folders. A pool of threads reads and decodes chunks, and each file's are handed on in order.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, Weak};
+use std::task::Waker;
+use std::time::SystemTime;
+
+use crossbeam_channel::Sender;
+use serde::{Deserialize, Serialize};
+
+use super::listing::{Listed, Listing};
+use crate::connectors::format::{Chunk, Chunker, Format, Place, Run};
+use crate::error::{Error, Result, contain};
+use crate::runtime::lock;
+use crate::runtime::source::{Connector, Feed, Opening, Origin, Polled, SavedPartition};
+use crate::state::codec;
+
+/// The size of a chunk. With many files it shrinks, so that their read-ahead fits a budget.
+const CHUNK: usize = 128 << 10;
+const SMALLEST_CHUNK: usize = 4 << 10;
+const CHUNK_BUDGET: usize = 4 << 20;
+/// With more files than this, each is closed between chunks.
+const MOST_OPEN_FILES: usize = 64;
+/// Up to this position, a resumed file is checked even if its size and time are the same.
+const ALWAYS_CHECKED: u64 = 8 << 20;
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Position {
+    place: Place,
+    size: u64,
+    modified: Option<SystemTime>,
+}
+
+pub struct Files<F: Format> {
+    listing: Arc<Listing>,
+    format: Arc<F>,
+    max_line: usize,
+    /// The pool's queue. Its threads end when the last feed is gone.
+    pool: Mutex<Weak<Sender<Arc<Reading<F>>>>>,
+}
+
+impl<F: Format> Files<F> {
+    pub fn new(listing: Arc<Listing>, format: F, max_line: usize) -> Self {
+        Self { listing, format: Arc::new(format), max_line, pool: Mutex::default() }
+    }
+
+    fn pool(&self, size: usize, opening: &Opening<'_>) -> Result<Arc<Sender<Arc<Reading<F>>>>> {
+        let mut known = lock(&self.pool);
+        if let Some(pool) = known.upgrade() {
+            return Ok(pool);
+        }
+        // Each feed limits its own requests.
+        let (requests, queue) = crossbeam_channel::unbounded::<Arc<Reading<F>>>();
+        for queue in std::iter::repeat_n(queue, size) {
+            opening.threads.spawn("reader", move || queue.iter().for_each(|reading| reading.read_chunk()))?;
+        }
+        let pool = Arc::new(requests);
+        *known = Arc::downgrade(&pool);
+        Ok(pool)
+    }
+}
+
+impl<F: Format> Origin for Files<F> {
+    fn shape(&self) -> String {
+        format!("{} files as input", F::NAME)
+    }
+
+    fn is_bounded(&self) -> bool {
+        true
+    }
+
+    fn partitions(&self, _: usize, _: &[String]) -> Result<Vec<String>> {
+        Ok(self.listing.files()?.keys().cloned().collect())
+    }
+
+    fn verify(&self, saved: &SavedPartition) -> Result<()> {
+        let Position { place, size, modified } = codec::decode(&saved.position)?;
+        let listed = &self.listing.files()?[&saved.name];
+        listed.read.store(place.offset, Ordering::Relaxed);
+        let is_unchanged = || {
+            let file = File::open(&listed.path)?;
+            let now = file.metadata()?;
+            if place.offset > ALWAYS_CHECKED && (now.len(), now.modified().ok()) == (size, modified) {
+                return Ok(true);
+            }
+            let has_unread_rows = saved.has_ended && now.len() > size.max(place.offset);
+            Ok(!has_unread_rows
+                && now.len() >= place.offset
+                && checksum(file.take(place.offset))? == place.checksum)
+        };
+        if is_unchanged().map_err(|cause: io::Error| Error::io(listed.path.display(), cause))? {
+            return Ok(());
+        }
+        Err(Error::snapshot(format_args!(
+            "{} has changed since its first {} line(s) were read; put it back as it was, or use a new state directory",
+            listed.path.display(),
+            place.lines
+        )))
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        let files = self.listing.files().into_iter().flat_map(BTreeMap::values).map(|file| &file.path);
+        files.chain(&self.listing.roots).cloned().collect()
+    }
+}
+
+fn checksum(bytes: impl Read) -> io::Result<u32> {
+    let (mut reader, mut hasher) = (BufReader::with_capacity(CHUNK, bytes), crc32fast::Hasher::new());
+    while let piece @ [_, ..] = reader.fill_buf()? {
+        let length = piece.len();
+        hasher.update(piece);
+        reader.consume(length);
+    }
+    Ok(hasher.finalize())
+}
+
+impl<F: Format> Connector<F::Record> for Files<F> {
+    fn open(&self, opening: Opening<'_>) -> Result<Box<dyn Feed<F::Record>>> {
+        let files = self.listing.files()?;
+        let listed = Arc::clone(&files[opening.partition]);
+        let chunk_size = (CHUNK_BUDGET / files.len()).clamp(SMALLEST_CHUNK, CHUNK);
+        let is_small = files.len() == 1 && listed.size < CHUNK as u64;
+        let threads = if is_small { 1 } else { opening.settings.parallelism };
+        let place = opening.position.map_or(Ok(Position::default()), codec::decode)?.place;
+        let chunker =
+            Chunker::new(Arc::clone(&self.format), listed.path.display().to_string().into(), self.max_line);
+        let cursor = Cursor {
+            file: None,
+            offset: 0,
+            chunker,
+            resume_at: Some(place).filter(|it| it.offset > 0),
+            chunks: 0,
+        };
+        let modified = listed.path.metadata().and_then(|metadata| metadata.modified()).ok();
+        Ok(Box::new(FileFeed {
+            pool: self.pool(threads, &opening)?,
+            position: Position { place, size: listed.size, modified },
+            reading: Arc::new(Reading {
+                listed,
+                chunk_size,
+                batch_size: opening.settings.max_batch(),
+                stays_open: files.len() <= MOST_OPEN_FILES,
+                cursor: Mutex::new(cursor),
+                done: Mutex::default(),
+                waker: opening.waker,
+            }),
+            read_ahead: (3 * threads / files.len()).max(1) as u64,
+            requested: 0,
+            taken: 0,
+            chunk: None,
+            runs: VecDeque::new(),
+            delivered: 0,
+        }))
+    }
+}
+
+/// A chunk and its records, or `None` past the end of the file.
+type Decoded<F> = Result<Option<(Chunk<F>, Vec<Run<<F as Format>::Record>>)>>;
+
+/// One pass through one file, shared between its feed and the pool.
+struct Reading<F: Format> {
+    listed: Arc<Listed>,
+    chunk_size: usize,
+    batch_size: usize,
+    stays_open: bool,
+    cursor: Mutex<Cursor<F>>,
+    /// By the chunk's number.
+    done: Mutex<BTreeMap<u64, Decoded<F>>>,
+    waker: Waker,
+}
+
+struct Cursor<F: Format> {
+    file: Option<File>,
+    offset: u64,
+    chunker: Chunker<F>,
+    /// Where to go on, once the header has been read.
+    resume_at: Option<Place>,
+    chunks: u64,
+}
+
+impl<F: Format> Reading<F> {
+    fn read_chunk(&self) {
+        let mut cursor = lock(&self.cursor);
+        let number = cursor.chunks;
+        cursor.chunks += 1;
+        let chunk = contain(|| self.next_chunk(&mut cursor));
+        drop(cursor);
+        let decode = |chunk: Chunk<F>| {
+            let runs = chunk.decode(self.batch_size);
+            (chunk, runs)
+        };
+        let decoded = contain(|| Ok(chunk?.map(decode)));
+        lock(&self.done).insert(number, decoded);
+        self.waker.wake_by_ref();
+    }
+
+    fn next_chunk(&self, cursor: &mut Cursor<F>) -> Result<Option<Chunk<F>>> {
+        let fail = |cause| Error::io(format_args!("cannot read {}", self.listed.path.display()), cause);
+        loop {
+            let chunk = cursor.chunker.cut()?;
+            if let Some(place) = cursor.resume_at.take_if(|_| cursor.chunker.has_begun()) {
+                cursor.chunker.skip_to(place);
+                (cursor.file, cursor.offset) = (None, place.offset);
+            } else if chunk.is_some() || cursor.chunker.has_ended() {
+                cursor.file.take_if(|_| chunk.is_none() || !self.stays_open);
+                return Ok(chunk);
+            }
+            let reopen = || {
+                let mut file = File::open(&self.listed.path)?;
+                file.seek(SeekFrom::Start(cursor.offset)).map(|_| file)
+            };
+            let file = cursor.file.take().map_or_else(reopen, Ok).map_err(fail)?;
+            cursor.offset += cursor.chunker.fill(cursor.file.insert(file), self.chunk_size)? as u64;
+        }
+    }
+}
+
+struct FileFeed<F: Format> {
+    pool: Arc<Sender<Arc<Reading<F>>>>,
+    reading: Arc<Reading<F>>,
+    read_ahead: u64,
+    requested: u64,
+    taken: u64,
+    /// The chunk being delivered, what is left of it, and how many of its bytes are dealt with.
+    chunk: Option<Chunk<F>>,
+    runs: VecDeque<Run<F::Record>>,
+    delivered: usize,
+    /// Its place counts while there is no chunk.
+    position: Position,
+}
+
+impl<F: Format> Feed<F::Record> for FileFeed<F> {
+    fn poll(&mut self, limit: usize) -> Result<Polled<F::Record>> {
+        while self.runs.is_empty() {
+            if let Some(chunk) = self.chunk.take() {
+                self.position.place = chunk.end;
+                self.reading.listed.read.store(chunk.end.offset, Ordering::Relaxed);
+            }
+            let next = lock(&self.reading.done).remove(&self.taken).transpose()?;
+            self.taken += u64::from(next.is_some());
+            if matches!(next, Some(None)) {
+                return Ok(Polled::Ended);
+            }
+            while self.requested < self.taken + self.read_ahead {
+                self.requested += 1;
+                let _threads_outlive_the_queue = self.pool.send(Arc::clone(&self.reading));
+            }
+            let Some((chunk, runs)) = next.flatten() else { return Ok(Polled::Fetching) };
+            (self.chunk, self.runs, self.delivered) = (Some(chunk), runs.into(), 0);
+        }
+        let whole = self.runs[0].records.len() <= limit;
+        let run =
+            if whole { self.runs.pop_front().unwrap_or_default() } else { self.runs[0].split_first(limit) };
+        self.delivered = run.end();
+        Ok(Polled::Ready(run.records, Vec::from_iter(run.bad)))
+    }
+
+    fn position(&mut self, _: u64) -> Result<Vec<u8>> {
+        let place =
+            self.chunk.as_ref().map_or(self.position.place, |chunk| chunk.place_after(self.delivered));
+        codec::encode(&Position { place, ..self.position })
+    }
+}

@@ -1,0 +1,64 @@
+#![doc = include_str!("../README.md")]
+
+mod api;
+mod config;
+mod connectors;
+mod error;
+pub mod manual;
+mod operators;
+mod record;
+mod runtime;
+mod state;
+mod time;
+mod window;
+
+pub use api::job::Job;
+pub use api::join::{IntervalJoin, TemporalJoin};
+pub use api::keyed::KeyedStream;
+pub use api::sinks::SinkStep;
+pub use api::stream::Stream;
+pub use api::time::{AnyOrder, MaxDelay, WatermarkStrategy};
+pub use api::windowed::WindowedStream;
+pub use config::{CheckpointMode, ExponentialDelay, FlinkConfig, Restart};
+pub use connectors::format::csv::Csv;
+pub use connectors::format::json::JsonLines;
+pub use connectors::format::text::Text;
+pub use connectors::sink::collect::Collected;
+pub use connectors::sink::custom::Sink;
+pub use connectors::sink::destination::Destination;
+pub use connectors::sink::encode::CsvStyle;
+pub use connectors::sink::transactional::TransactionalSink;
+pub use connectors::source::IntoSource;
+pub use connectors::source::custom::{Next, Source};
+pub use connectors::source::input::Input;
+pub use connectors::source::iterator::Iter;
+pub use connectors::source::listing::Progress;
+pub use connectors::source::rewindable::Rewind;
+pub use connectors::source::tap::Resume;
+pub use error::{BoxError, Error, ErrorKind, Result};
+pub use operators::aggregate::{Aggregate, Summable};
+pub use operators::keyed::TimeDomain;
+pub use operators::process::{BroadcastFunction, ProcessContext, ProcessFunction, SideOutput, Timer};
+pub use record::{BadRecord, Counts, Data, Either, Key};
+pub use runtime::{Ending, JobEvent, JobHandle, Reply, Report, Running};
+pub use time::{DateOrder, IntoTimestamp, Offset, TimeFormat, TimeZone, Timestamp, parse_duration};
+pub use window::assigner::{Global, Session, Sliding, Tumbling, WindowAssigner};
+pub use window::calendar::Calendar;
+pub use window::contents::{Evictor, KeepLast, KeepRecent};
+pub use window::trigger::{Action, Continuous, EveryCount, OnTime, Purging, Trigger, TriggerContext};
+pub use window::{Window, WindowResult};
+
+/// What most jobs need. No name in it clashes with `actix::prelude`.
+pub mod prelude {
+    pub use std::time::Duration;
+
+    pub use serde::{Deserialize, Serialize};
+
+    pub use crate::{
+        Aggregate, AnyOrder, BoxError, BroadcastFunction, Calendar, Continuous, Csv, CsvStyle, Destination,
+        Either, EveryCount, Global, Input, Iter, Job, JobEvent, JsonLines, KeepLast, KeepRecent, KeyedStream,
+        MaxDelay, Next, Offset, OnTime, ProcessContext, ProcessFunction, Purging, Restart, Resume, Rewind,
+        Session, SideOutput, Sink, Sliding, Source, Text, TimeDomain, TimeZone, Timer, Timestamp,
+        TransactionalSink, Tumbling, Window, WindowResult,
+    };
+}

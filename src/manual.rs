@@ -1,0 +1,19 @@
+//! The pages of the manual. Their examples run with the tests.
+
+#[doc = include_str!("../docs/time.md")]
+pub mod time {}
+
+#[doc = include_str!("../docs/windows.md")]
+pub mod windows {}
+
+#[doc = include_str!("../docs/state.md")]
+pub mod state {}
+
+#[doc = include_str!("../docs/joins.md")]
+pub mod joins {}
+
+#[doc = include_str!("../docs/fault-tolerance.md")]
+pub mod fault_tolerance {}
+
+#[doc = include_str!("../docs/flink.md")]
+pub mod flink {}

@@ -1,0 +1,244 @@
+//! Checks a plan, and works out what follows from it: parallelism, partitions and the use of time.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use super::plan::{EventStamps, Input, Node, NodeId, Plan, Role, Route, Stamps};
+use super::source::Origin;
+use crate::config::{Settings, check_parallelism, require};
+use crate::error::{Error, Result};
+use crate::operators::{MarkDetail, Partition};
+use crate::record::PartitionId;
+
+pub struct Layout {
+    pub plan: Plan,
+    /// By node.
+    pub places: Vec<Place>,
+    /// By partition id: its source, and its name there.
+    pub partitions: Vec<(NodeId, String)>,
+}
+
+#[derive(Default)]
+pub struct Place {
+    pub label: String,
+    pub parallelism: usize,
+    /// Instances are numbered through the whole job, node by node.
+    pub first_instance: usize,
+    pub has_timestamps: bool,
+    /// The nodes that gave the output its timestamps.
+    pub stampers: BTreeSet<NodeId>,
+    pub may_idle: bool,
+    pub follows_clock: bool,
+    pub is_bounded: bool,
+    /// What the consumers of the output need.
+    pub marks: MarkDetail,
+    /// For each instance, the partitions whose records reach it in order. `None` after a repartition.
+    pub partitions: Option<Vec<Vec<PartitionId>>>,
+    /// For a source: the silences that operators downstream want to know of.
+    pub timeouts: Vec<Duration>,
+    /// For a source: the node whose watermarks pace it.
+    pub paced_by: Option<NodeId>,
+    /// Nodes with the same number are joined by channels.
+    pub component: NodeId,
+}
+
+impl Layout {
+    /// `partitions_of` lists the partitions of a source, given how many instances could read them.
+    pub fn new(
+        plan: Plan,
+        settings: &Settings,
+        partitions_of: impl Fn(&dyn Origin, NodeId, usize) -> Result<Vec<String>>,
+    ) -> Result<Self> {
+        let mut layout = Self { plan, places: Vec::new(), partitions: Vec::new() };
+        for id in 0..layout.plan.nodes.len() {
+            let label = layout.plan.label(id);
+            let place =
+                layout.place(id, settings, &partitions_of).map_err(|error| error.in_operator(&label))?;
+            layout.places.push(Place { label, first_instance: layout.instances(), component: id, ..place });
+            layout.connect(id);
+        }
+        for id in (0..layout.places.len()).rev() {
+            layout.places[id].marks =
+                layout.plan.consumers(id).map(|(to, _)| layout.marks_needed_by(to)).max().unwrap_or_default();
+        }
+        Ok(layout)
+    }
+
+    pub fn instances(&self) -> usize {
+        self.places.last().map_or(0, |last| last.first_instance + last.parallelism)
+    }
+
+    pub fn instances_of(&self, node: NodeId) -> std::ops::Range<usize> {
+        let Place { first_instance, parallelism, .. } = self.places[node];
+        first_instance..first_instance + parallelism
+    }
+
+    pub fn place_of(&self, instance: usize) -> &Place {
+        &self.places[self.places.partition_point(|place| place.first_instance <= instance) - 1]
+    }
+
+    pub fn partitions_at(&self, node: NodeId, index: usize) -> Option<Vec<Partition>> {
+        let partition = |&id: &PartitionId| {
+            let (source, name) = &self.partitions[id as usize];
+            // A source without a name is told apart by its place among the others.
+            let ordinal = || {
+                self.plan
+                    .sources()
+                    .filter(|(id, _)| id < source && self.plan.nodes[*id].name.is_none())
+                    .count()
+            };
+            let source = self.plan.nodes[*source].name.clone().unwrap_or_else(|| format!("#{}", ordinal()));
+            Partition { id, key: format!("{source}/{name}") }
+        };
+        Some(self.places[node].partitions.as_ref()?[index].iter().map(partition).collect())
+    }
+
+    pub fn event_stamps(&self, node: NodeId) -> Option<EventStamps> {
+        match self.plan.nodes[node].time.stamps {
+            Some(Stamps::Event(stamps)) => Some(stamps),
+            _ => None,
+        }
+    }
+
+    fn place(
+        &mut self,
+        id: NodeId,
+        settings: &Settings,
+        partitions_of: impl Fn(&dyn Origin, NodeId, usize) -> Result<Vec<String>>,
+    ) -> Result<Place> {
+        let node = &self.plan.nodes[id];
+        node.parallelism.map_or(Ok(()), check_parallelism)?;
+        require(
+            !node.is_single || node.parallelism.is_none_or(|it| it == 1),
+            "it cannot have more than one instance",
+        )?;
+        let wanted = node.parallelism.or(node.is_single.then_some(1));
+        if let Role::Source(source, _) = &node.role {
+            let names = partitions_of(source.origin(), id, wanted.unwrap_or(settings.parallelism))?;
+            let parallelism = wanted.unwrap_or(names.len().clamp(1, settings.parallelism));
+            let ids = (self.partitions.len() as PartitionId..).take(names.len());
+            let shares = (0..parallelism).map(|index| ids.clone().skip(index).step_by(parallelism).collect());
+            let place = Place {
+                parallelism,
+                is_bounded: source.origin().is_bounded(),
+                partitions: Some(shares.collect()),
+                ..Place::default()
+            };
+            self.partitions.extend(names.into_iter().map(|name| (id, name)));
+            return Ok(place);
+        }
+
+        let places = &self.places;
+        let width = |input: &Input| match input.route {
+            Route::Forward => places[input.from].parallelism,
+            _ => settings.parallelism,
+        };
+        let parallelism = wanted.or(node.inputs.iter().map(width).max()).unwrap_or(1);
+        for input in self.plan.nodes[id].inputs.iter_mut().filter(|_| wanted.is_some()) {
+            if matches!(input.route, Route::Forward) && places[input.from].parallelism < parallelism {
+                input.route = Route::Rebalance;
+            }
+        }
+        let node = &self.plan.nodes[id];
+        let timed: Vec<&Place> =
+            node.inputs.iter().filter(|it| it.holds_time).map(|it| &places[it.from]).collect();
+        let mut place = Place {
+            parallelism,
+            has_timestamps: timed.iter().all(|input| input.has_timestamps),
+            stampers: timed.iter().flat_map(|input| input.stampers.iter().copied()).collect(),
+            may_idle: timed.iter().any(|input| input.may_idle),
+            follows_clock: timed.iter().any(|input| input.follows_clock),
+            is_bounded: timed.iter().all(|input| input.is_bounded),
+            partitions: self.partitions_reaching(node, parallelism),
+            ..Place::default()
+        };
+        let advice = "its input has no timestamps; call `event_time` or `processing_time` on every stream that feeds it";
+        require(place.has_timestamps || !node.time.needs_timestamps, advice)?;
+        node.time.stamps.map_or(Ok(()), |stamps| place.restamp(id, stamps))?;
+        Ok(place)
+    }
+
+    fn partitions_reaching(&self, node: &Node, parallelism: usize) -> Option<Vec<Vec<PartitionId>>> {
+        let (mut shares, mut seen) = (vec![Vec::new(); parallelism], HashSet::new());
+        for input in &node.inputs {
+            let is_direct = node.time.keeps_partitions && matches!(input.route, Route::Forward);
+            for (index, share) in
+                self.places[input.from].partitions.as_ref().filter(|_| is_direct)?.iter().enumerate()
+            {
+                // A partition that forks and joins again is no longer in order.
+                if !share.iter().all(|&partition| seen.insert(partition)) {
+                    return None;
+                }
+                shares[index % parallelism].extend(share);
+            }
+        }
+        Some(shares)
+    }
+
+    /// Tells the nodes before `id` what they need to know about it.
+    fn connect(&mut self, id: NodeId) {
+        let joined: Vec<NodeId> =
+            self.plan.nodes[id].inputs.iter().map(|it| self.places[it.from].component).collect();
+        self.places
+            .iter_mut()
+            .filter(|place| joined.contains(&place.component))
+            .for_each(|place| place.component = id);
+
+        let (Some(stamps), Some(shares)) = (self.event_stamps(id), &self.places[id].partitions) else {
+            return;
+        };
+        let sources: BTreeSet<NodeId> =
+            shares.iter().flatten().map(|&it| self.partitions[it as usize].0).collect();
+        for source in sources {
+            let place = &mut self.places[source];
+            place.timeouts.extend(stamps.idle_after.into_iter().chain(stamps.advance_after));
+            place.paced_by = place.paced_by.or(stamps.has_delay.then_some(id));
+        }
+    }
+
+    fn marks_needed_by(&self, id: NodeId) -> MarkDetail {
+        let time = self.plan.nodes[id].time;
+        match (time.marks, self.places[id].marks) {
+            _ if time.stamps.is_some() => MarkDetail::Progress,
+            (own, MarkDetail::Progress) | (MarkDetail::Progress, own) => own,
+            // Its results are stamped at the watermark, where the smallest difference can show.
+            _ => MarkDetail::Exact,
+        }
+    }
+}
+
+impl Place {
+    fn restamp(&mut self, id: NodeId, stamps: Stamps) -> Result<()> {
+        self.has_timestamps = !matches!(stamps, Stamps::Erased);
+        self.stampers = self.has_timestamps.then_some(id).into_iter().collect();
+        (self.may_idle, self.follows_clock) = (false, matches!(stamps, Stamps::Clock));
+        let Stamps::Event(stamps) = stamps else { return Ok(()) };
+        self.follows_clock = stamps.advance_after.is_some();
+        self.may_idle = self.follows_clock || stamps.idle_after.is_some();
+        require(
+            stamps.has_delay || self.is_bounded,
+            "its input may never end, so with `AnyOrder` no window would close; declare a `MaxDelay`",
+        )?;
+        require(
+            self.partitions.is_some() || !(self.may_idle || stamps.max_drift.is_some()),
+            "idleness and alignment work on source partitions; call `event_time` before any repartition",
+        )
+    }
+}
+
+/// The checks that need no look at the world outside.
+pub fn check_shape(plan: &mut Plan) -> Result<()> {
+    plan.mistake.take().map_or(Ok(()), Err)?;
+    require(!plan.nodes.is_empty(), "the job is empty; add a source and a sink")?;
+    let mut names = HashSet::new();
+    for (id, node) in plan.nodes.iter().enumerate() {
+        let check =
+            |holds, rule| require(holds, rule).map_err(|error: Error| error.in_operator(&plan.label(id)));
+        let is_used = matches!(node.role, Role::Sink(..)) || plan.consumers(id).next().is_some();
+        check(is_used, "its output goes nowhere; end the stream in a sink, such as `print` or `collect`")?;
+        let is_unique =
+            node.name.as_ref().filter(|_| node.shape.is_some()).is_none_or(|name| names.insert(name));
+        check(is_unique, "another operator has this name, and state is stored by name")?;
+    }
+    Ok(())
+}

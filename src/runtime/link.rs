@@ -1,0 +1,137 @@
+//! The messages between actors, and an instance's line to its supervisor.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use actix::{Message, Recipient};
+
+use crate::error::Error;
+use crate::record::{AnyBatch, Counters, Counts, Signal};
+use crate::state::{Outcome, Part};
+use crate::time::Millis;
+
+/// What a channel carries, in order. Only a batch costs a credit.
+pub enum Item {
+    Batch(AnyBatch),
+    Signal(Signal),
+    Barrier(u64),
+    /// Nothing follows. If the input has really ended, the end of time came before it.
+    End,
+}
+
+/// What an operator actor receives. Channels are numbered by the actor that gets the message.
+#[derive(Message)]
+#[rtype("()")]
+pub enum Mail {
+    Item {
+        channel: usize,
+        item: Item,
+    },
+    Credit {
+        channel: usize,
+    },
+    /// Something that the task waits for may have happened.
+    Wake,
+    /// Tells a source to send a barrier.
+    Trigger(u64),
+    /// The checkpoint has timed out, so stop aligning for it.
+    Abandon(u64),
+    Command(Command),
+}
+
+/// What a task is told from outside the stream.
+#[derive(Clone, Copy)]
+pub enum Command {
+    /// Every instance has restored its state, so sources may read.
+    Start,
+    /// The checkpoint is stored.
+    Commit(u64),
+    /// Sources stop reading. With [`Outcome::Finished`] they also end time.
+    Stop(Outcome),
+    /// The job has ended well, so sinks close.
+    Close,
+    /// An operator downstream waits for this watermark.
+    Demand(Millis),
+}
+
+/// An instance's state at a barrier or at its end.
+pub struct Ack {
+    pub part: Part,
+    pub counts: Counts,
+    /// How long the instance took to produce it.
+    pub cost: Duration,
+}
+
+pub enum News {
+    Ready,
+    Barrier(u64, Ack),
+    Ended(Outcome, Ack),
+    /// A sink holds output, or a source holds input, and would like a checkpoint soon.
+    Holding,
+    Released,
+    Closed,
+    Failed(Error),
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub struct Notice {
+    pub attempt: u32,
+    pub instance: usize,
+    pub news: News,
+}
+
+#[derive(Clone)]
+pub struct Link {
+    pub supervisor: Recipient<Notice>,
+    pub attempt: u32,
+    pub instance: usize,
+    pub label: Arc<str>,
+    pub counters: Arc<Counters>,
+    /// Set when the attempt is over, so that busy threads notice without reading their mail.
+    pub halted: Arc<AtomicBool>,
+}
+
+impl Link {
+    pub fn tell(&self, news: News) {
+        self.supervisor.do_send(Notice { attempt: self.attempt, instance: self.instance, news });
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.tell(News::Failed(error.in_operator(&self.label)));
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halted.load(Ordering::Relaxed)
+    }
+}
+
+/// The point in the stream at which an instance reports its state.
+#[derive(Clone, Copy)]
+pub enum Cut {
+    Barrier(u64),
+    /// `checkpoint` is the first that can include it.
+    End {
+        checkpoint: u64,
+        outcome: Outcome,
+    },
+}
+
+impl Cut {
+    pub fn checkpoint(self) -> u64 {
+        let (Self::Barrier(checkpoint) | Self::End { checkpoint, .. }) = self;
+        checkpoint
+    }
+
+    /// Takes the instance's state and sends it to the supervisor.
+    pub fn acknowledge(self, link: &Link, state: impl FnOnce() -> Result<Part, Error>) -> Result<(), Error> {
+        let started = std::time::Instant::now();
+        let ack = Ack { part: state()?, counts: link.counters.read(), cost: started.elapsed() };
+        link.tell(match self {
+            Self::Barrier(checkpoint) => News::Barrier(checkpoint, ack),
+            Self::End { outcome, .. } => News::Ended(outcome, ack),
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,35 @@
+//! Runs a plan: one actor per operator instance, channels between them, and a supervisor over all.
+//!
+//! Nothing here knows what a window or a join is.
+
+mod actor;
+mod attempt;
+mod coordinator;
+mod events;
+mod handle;
+mod inbox;
+mod launch;
+mod layout;
+mod link;
+mod operator_task;
+mod outbox;
+mod pacing;
+pub mod plan;
+mod restarts;
+mod restore;
+pub mod sink;
+pub mod source;
+mod store_thread;
+mod supervisor;
+mod task;
+mod threads;
+
+pub use events::{Ending, JobEvent, Listener, Report, Subscriber};
+pub use handle::{JobHandle, Reply, Running};
+pub use launch::start;
+pub use threads::Threads;
+
+/// Locks a mutex. A panic in user code may have poisoned it, and that failure is reported elsewhere.
+pub fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,67 @@
+//! Keeps disk work away from the actors.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use actix::{Message, Recipient};
+use crossbeam_channel::Sender;
+
+use super::threads::Threads;
+use crate::error::{Result, contain};
+use crate::state::{Snapshot, Store, savepoint};
+
+pub enum Order {
+    /// Loads the latest checkpoint, if this run has stored one.
+    Load,
+    Commit(Snapshot),
+    /// The checkpoint's output has been released. It is then written to each path as a savepoint.
+    Release(u64, Vec<PathBuf>),
+}
+
+pub enum Done {
+    Loaded(Option<Snapshot>),
+    Committed(Duration),
+    /// With the outcome of each savepoint.
+    Released(Vec<Result<()>>),
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub struct Stored {
+    pub attempt: u32,
+    pub result: Result<Done>,
+}
+
+/// The thread ends when the sender is dropped, and the state directory is then free.
+pub fn spawn(
+    mut store: Store,
+    threads: &Threads,
+    supervisor: Recipient<Stored>,
+) -> Result<Sender<(u32, Order)>> {
+    // One order of a failed attempt may still be in the queue when the next attempt's comes.
+    let (orders, queue) = crossbeam_channel::bounded(4);
+    let at_start = store.latest();
+    threads.spawn("store", move || {
+        for (attempt, order) in queue {
+            let result = contain(|| carry_out(order, &mut store, at_start));
+            supervisor.do_send(Stored { attempt, result });
+        }
+    })?;
+    Ok(orders)
+}
+
+fn carry_out(order: Order, store: &mut Store, at_start: Option<u64>) -> Result<Done> {
+    let started = Instant::now();
+    match order {
+        Order::Load => {
+            let latest = store.latest().filter(|_| store.latest() != at_start);
+            latest.map(|checkpoint| store.load(checkpoint)).transpose().map(Done::Loaded)
+        }
+        Order::Commit(snapshot) => store.commit(snapshot).map(|()| Done::Committed(started.elapsed())),
+        Order::Release(checkpoint, paths) => {
+            store.release(checkpoint)?;
+            let write = |path: &PathBuf| savepoint::write(&store.load(checkpoint)?, path);
+            Ok(Done::Released(paths.iter().map(write).collect()))
+        }
+    }
+}

@@ -1,0 +1,364 @@
+//! The actor that starts a job's attempts, restarts them after a failure, and ends the job.
+
+mod checkpoints;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use actix::{Actor, ActorContext, Arbiter, AsyncContext, Context, Handler, SpawnHandle, System};
+use crossbeam_channel::Sender;
+
+use self::checkpoints::{Schedule, Waiter};
+use super::attempt::{Attempt, Blueprint, Meters};
+use super::coordinator::Coordinator;
+use super::events::{Ending, JobEvent, Listener, Report};
+use super::handle::{Request, StopMode};
+use super::link::{Command, News, Notice};
+use super::lock;
+use super::restarts::Restarts;
+use super::restore::Restored;
+use super::store_thread::{Done, Order, Stored};
+use crate::error::{Error, ErrorKind, Result, contain};
+use crate::state::Outcome;
+
+/// What the supervisor is given.
+pub struct Charge {
+    pub job: Blueprint,
+    /// What the job starts from until it has stored a checkpoint of its own.
+    pub initial: Restored,
+    pub origin: Option<u64>,
+    pub last_checkpoint: u64,
+    pub next_body: u64,
+    pub listeners: Vec<Listener>,
+    pub meters: Arc<Mutex<Meters>>,
+}
+
+/// What the supervisor leaves for the thread that clears up after it.
+pub struct Legacy {
+    pub result: Result<Report>,
+    pub arbiters: Vec<Arbiter>,
+    pub listeners: Vec<Listener>,
+}
+
+/// What the current attempt is waiting for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// There is no attempt: the restart delay is running, or the snapshot is being loaded.
+    Down,
+    /// This many instances have yet to restore their state.
+    Starting(usize),
+    Running,
+    /// This many sinks have yet to close.
+    Closing(usize),
+    Ended,
+}
+
+pub struct Supervisor {
+    charge: Charge,
+    store: Option<Sender<(u32, Order)>>,
+    attempt: Option<Attempt>,
+    /// Messages from earlier attempts are ignored.
+    attempt_number: u32,
+    stage: Stage,
+    coordinator: Coordinator,
+    schedule: Schedule,
+    waiters: Vec<Waiter>,
+    restarts: Restarts,
+    restart_timer: Option<SpawnHandle>,
+    restored_from: Option<u64>,
+    stop: Option<Outcome>,
+    final_savepoint: Option<PathBuf>,
+    checkpoints_done: u64,
+    started: Instant,
+    legacy: Sender<Legacy>,
+}
+
+impl Supervisor {
+    pub fn new(charge: Charge, store: Option<Sender<(u32, Order)>>, legacy: Sender<Legacy>) -> Self {
+        Self {
+            coordinator: Coordinator::new(0, charge.initial.counts, charge.next_body),
+            charge,
+            store,
+            attempt: None,
+            attempt_number: 0,
+            stage: Stage::Down,
+            schedule: Schedule::default(),
+            waiters: Vec::new(),
+            restarts: Restarts::default(),
+            restart_timer: None,
+            restored_from: None,
+            stop: None,
+            final_savepoint: None,
+            checkpoints_done: 0,
+            started: Instant::now(),
+            legacy,
+        }
+    }
+
+    fn emit(&mut self, event: JobEvent) {
+        announce(&self.charge.job.settings.name, &mut self.charge.listeners, &event);
+    }
+
+    fn sources(&self) -> impl Iterator<Item = usize> {
+        let layout = &self.charge.job.layout;
+        layout.plan.sources().flat_map(|(node, _)| layout.instances_of(node))
+    }
+
+    fn sinks(&self) -> impl Iterator<Item = usize> {
+        let layout = &self.charge.job.layout;
+        layout.plan.sinks().flat_map(|(node, _)| layout.instances_of(node))
+    }
+
+    fn command(&self, instances: impl Iterator<Item = usize>, command: Command) {
+        if let Some(attempt) = &self.attempt {
+            attempt.command(instances, command);
+        }
+    }
+
+    fn order(&self, order: Order) {
+        if let Some(store) = &self.store {
+            let _store_outlives_us = store.send((self.attempt_number, order));
+        }
+    }
+
+    fn launch(&mut self, restored: &Restored, context: &mut Context<Self>) {
+        let (job, notices) = (&self.charge.job, context.address().recipient());
+        // Output held at the end of a failed attempt may bear the number after its last checkpoint.
+        self.charge.last_checkpoint += u64::from(self.attempt_number > 0);
+        let launch =
+            || Ok(Attempt::launch(job, restored, self.attempt_number, self.charge.last_checkpoint, notices));
+        match contain(launch) {
+            Ok(attempt) => {
+                *lock(&self.charge.meters) = attempt.meters.clone();
+                let instances = job.layout.instances();
+                self.coordinator = Coordinator::new(instances, restored.counts, self.coordinator.next_body);
+                (self.attempt, self.stage) = (Some(attempt), Stage::Starting(instances));
+                self.restored_from = restored.checkpoint;
+                self.restarts.checkpointed(restored.counts.records_in);
+            }
+            Err(error) => {
+                self.fail(error.context("cannot start the job's threads").of_kind(ErrorKind::Io), context)
+            }
+        }
+    }
+
+    fn start_sources(&mut self, context: &mut Context<Self>) {
+        self.stage = Stage::Running;
+        if self.attempt_number == 0 {
+            self.emit(JobEvent::Started);
+        }
+        if self.attempt_number > 0 || self.restored_from.is_some() {
+            self.emit(JobEvent::Restored { checkpoint: self.restored_from });
+        }
+        if let Some(outcome) = self.stop {
+            self.command(self.sources(), Command::Stop(outcome));
+        }
+        self.command(self.sources(), Command::Start);
+        self.schedule = Schedule::default();
+        self.advance(context);
+    }
+
+    fn close_sinks(&mut self, context: &mut Context<Self>) {
+        self.stage = Stage::Closing(self.sinks().count());
+        self.command(self.sinks(), Command::Close);
+        if self.stage == Stage::Closing(0) {
+            self.succeed(context);
+        }
+    }
+
+    fn succeed(&mut self, context: &mut Context<Self>) {
+        if self.final_savepoint.is_some() && self.store.is_none() {
+            return self.end(
+                Err(checkpoints::are_off().advice("it was drained, and no savepoint was written")),
+                context,
+            );
+        }
+        let ending = match (self.charge.initial.outcome, self.coordinator.outcome()) {
+            (Outcome::Finished, _) => Ending::AlreadyFinished,
+            (_, Some(Outcome::Finished)) => Ending::Finished,
+            _ => Ending::Stopped,
+        };
+        let report = Report {
+            ending,
+            counts: self.coordinator.counts(),
+            restarts: self.restarts.count,
+            checkpoints: self.checkpoints_done,
+            resumed_from: self.charge.initial.checkpoint,
+            elapsed: self.started.elapsed(),
+        };
+        self.end(Ok(report), context);
+    }
+
+    fn fail(&mut self, error: Error, context: &mut Context<Self>) {
+        self.emit(JobEvent::Failed(error.clone()));
+        self.attempt.iter().for_each(Attempt::halt);
+        self.attempt_number += 1;
+        self.stage = Stage::Down;
+        self.forget_checkpoint(context);
+        let records_in = lock(&self.charge.meters).counts().records_in;
+        let decision = match self.stop {
+            Some(_) => Err(self.restarts.final_error(error)),
+            None => self.restarts.after(error, &self.charge.job.settings, self.started.elapsed(), records_in),
+        };
+        match decision {
+            Ok(delay) => {
+                self.emit(JobEvent::RestartingIn(delay));
+                self.restart_timer = Some(context.run_later(within_reach(delay), |supervisor, _| {
+                    supervisor.restart_timer = None;
+                    supervisor.order(Order::Load);
+                }));
+            }
+            Err(error) => self.end(Err(error), context),
+        }
+    }
+
+    fn stop(&mut self, mode: StopMode, context: &mut Context<Self>) {
+        let settings = Arc::clone(&self.charge.job.settings);
+        if self.stop.is_some() {
+            return;
+        }
+        let outcome = match mode {
+            StopMode::Stop if settings.is_durable() => Outcome::Open,
+            StopMode::Stop | StopMode::Drain => Outcome::Finished,
+            StopMode::WithSavepoint(path) => {
+                self.final_savepoint = Some(path);
+                // Without checkpoints there can be no savepoint, and draining at least loses nothing.
+                if settings.checkpoints.is_some() { Outcome::Open } else { Outcome::Finished }
+            }
+        };
+        self.stop = Some(outcome);
+        if self.stage == Stage::Running {
+            self.command(self.sources(), Command::Stop(outcome));
+        } else if let Some(timer) = self.restart_timer.take() {
+            // The sources may hold records that only this process can replay.
+            context.cancel_future(timer);
+            self.order(Order::Load);
+        }
+        context.run_later(within_reach(settings.stop_timeout), move |supervisor, context| {
+            let layout = &supervisor.charge.job.layout;
+            let stuck = supervisor.coordinator.unfinished().last().map(|instance| layout.place_of(instance).label.clone());
+            let message = format!(
+                "the job did not stop within {:?}, waiting for {}; it resumes from its last checkpoint, if it has one",
+                settings.stop_timeout,
+                stuck.as_deref().unwrap_or("its output to be stored and committed"),
+            );
+            supervisor.end(Err(Error::new(ErrorKind::Timeout, message)), context);
+        });
+    }
+
+    fn end(&mut self, result: Result<Report>, context: &mut Context<Self>) {
+        if std::mem::replace(&mut self.stage, Stage::Ended) == Stage::Ended {
+            return;
+        }
+        self.attempt_number += 1;
+        self.attempt.iter().for_each(Attempt::halt);
+        let arbiters = self.attempt.take().map(|attempt| attempt.arbiters).unwrap_or_default();
+        let listeners = std::mem::take(&mut self.charge.listeners);
+        let _heir_outlives_us = self.legacy.send(Legacy { result, arbiters, listeners });
+        context.stop();
+        System::current().stop();
+    }
+}
+
+/// Logs an event and passes it to the listeners. One that panics is dropped.
+pub fn announce(job: &str, listeners: &mut Vec<Listener>, event: &JobEvent) {
+    let level = match event {
+        JobEvent::RestartingIn(_) | JobEvent::CheckpointTimedOut { .. } => log::Level::Warn,
+        JobEvent::Failed(error) if error.kind().can_be_retried() => log::Level::Warn,
+        JobEvent::CheckpointDone { .. } => log::Level::Debug,
+        _ => log::Level::Info,
+    };
+    log::log!(level, "job {job:?}: {event}");
+    listeners.retain_mut(|listener| {
+        let told = contain(|| {
+            listener(event);
+            Ok(())
+        });
+        told.map_err(|error| log::error!("job {job:?}: a listener {error}")).is_ok()
+    });
+}
+
+/// Keeps a wait within what an `Instant` can add.
+fn within_reach(wait: Duration) -> Duration {
+    wait.min(Duration::from_secs(1 << 30))
+}
+
+impl Actor for Supervisor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.launch(&self.charge.initial.clone(), context);
+    }
+}
+
+impl Handler<Notice> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, Notice { attempt, instance, news }: Notice, context: &mut Context<Self>) {
+        if attempt != self.attempt_number {
+            return;
+        }
+        match (news, self.stage) {
+            (News::Failed(error), _) => return self.fail(error, context),
+            (News::Ready, Stage::Starting(1)) => return self.start_sources(context),
+            (News::Ready, Stage::Starting(left)) => self.stage = Stage::Starting(left - 1),
+            (News::Closed, Stage::Closing(1)) => return self.succeed(context),
+            (News::Closed, Stage::Closing(left)) => self.stage = Stage::Closing(left - 1),
+            (News::Barrier(checkpoint, ack), _) => {
+                self.coordinator.record(instance, Some(checkpoint), None, ack)
+            }
+            (News::Ended(outcome, ack), _) => self.coordinator.record(instance, None, Some(outcome), ack),
+            (News::Holding, _) => self.schedule.output_is_held = true,
+            (News::Released, _) => self.sink_has_released(),
+            (News::Ready | News::Closed, _) => {}
+        }
+        self.advance(context);
+    }
+}
+
+impl Handler<Stored> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, Stored { attempt, result }: Stored, context: &mut Context<Self>) {
+        if attempt != self.attempt_number {
+            return;
+        }
+        let handled = result.and_then(|done| match done {
+            Done::Loaded(snapshot) => {
+                let layout = &self.charge.job.layout;
+                let stored =
+                    snapshot.map(|snapshot| Restored::deal(Some(snapshot), &layout.plan, &[])).transpose()?;
+                let restored = stored.unwrap_or_else(|| self.charge.initial.clone());
+                restored.verify_sources(layout).map(|()| self.launch(&restored, context))
+            }
+            Done::Committed(cost) => {
+                self.release_output(cost);
+                Ok(())
+            }
+            Done::Released(savepoints) => self.complete_checkpoint(savepoints, context),
+        });
+        match handled {
+            Ok(()) => self.advance(context),
+            Err(error) => self.fail(error, context),
+        }
+    }
+}
+
+impl Handler<Request> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, request: Request, context: &mut Context<Self>) {
+        match request {
+            Request::Stop(mode) => self.stop(mode, context),
+            Request::Cancel => {
+                self.end(Err(Error::new(ErrorKind::Cancelled, "the job was cancelled")), context)
+            }
+            Request::Checkpoint(_, answer) if self.store.is_none() => {
+                _ = answer.send(Err(checkpoints::are_off()))
+            }
+            Request::Checkpoint(savepoint, answer) => self.waiters.push(Waiter { savepoint, answer }),
+        }
+        self.advance(context);
+    }
+}
