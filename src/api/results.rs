@@ -52,7 +52,6 @@ impl<K: Key, V: Data> Stream<WindowResult<K, V>> {
         let ranking = move || Ranking { order: Arc::clone(&order), keep: n, refires, types: PhantomData };
         let mut node = by_window.node("ranking", shape, ranking);
         node.offers.push(SidePort::of::<WindowResult<K, V>>(LATE));
-        node.time.needs_timestamps = true;
         node.time.marks = if refires { MarkDetail::Lateness } else { MarkDetail::Progress };
         let mut ranked = by_window.add(node);
         ranked.series = series.map(|series| Series { refires: false, ..series });

@@ -40,7 +40,7 @@ where
         results: &mut Self::State,
         scope: &mut ScopeOf<'_, Self>,
     ) -> Result<()> {
-        if scope.time <= scope.watermark {
+        if scope.key.last().millis() <= scope.watermark {
             scope.out.late(result, scope.time, scope.watermark);
             return Ok(());
         }

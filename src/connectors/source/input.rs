@@ -26,6 +26,7 @@ pub(super) enum Place {
     Files(Arc<Listing>),
     NamedPipe(PathBuf),
     Stdin,
+    Memory(Arc<[u8]>),
     Socket(String),
 }
 
@@ -56,6 +57,11 @@ impl Input {
     /// A TCP connection to `host:port`. The input ends when the server closes it.
     pub fn socket(address: impl Into<String>) -> Self {
         Self::at(Place::Socket(address.into())).on_resume(Resume::NewInput)
+    }
+
+    /// Text that is already in memory, such as that of `include_str!`.
+    pub fn text(text: impl AsRef<[u8]>) -> Self {
+        Self::at(Place::Memory(text.as_ref().into())).bounded().on_resume(Resume::SameInput)
     }
 
     fn at(place: Place) -> Self {

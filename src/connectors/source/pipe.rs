@@ -29,6 +29,7 @@ pub fn tap<F: Format>(input: Input, format: F) -> Tap<F::Record> {
             Place::NamedPipe(path) => File::open(path)
                 .map_err(|cause| Error::io(path.display(), cause))
                 .and_then(|file| pour(file, &mut chunker(path.display().to_string()), spout)),
+            Place::Memory(bytes) => pour(&bytes[..], &mut chunker("the text".into()), spout),
             _ => pour(io::stdin(), &mut chunker("standard input".into()), spout),
         };
         // Reading on after an error would start in the middle of a record.
