@@ -12,7 +12,7 @@ fn main() -> Result<(), BoxError> {
     let lines = job.source(Text::new(Input::socket(address).retries(3, Duration::from_secs(1))));
     lines.bad_records().for_each(|bad| eprintln!("skipped {bad}"));
     lines
-        .flat_map(|line| Vec::from_iter(line.split_whitespace().map(str::to_lowercase)))
+        .flat_map_into(|line, words| words.extend(line.split_whitespace().map(str::to_lowercase)))
         .processing_time()
         .key_by_ref(|word| word)
         .window(Sliding::of(Duration::from_secs(5), Duration::from_secs(1)))

@@ -18,6 +18,7 @@ pub use api::keyed::KeyedStream;
 pub use api::sinks::SinkStep;
 pub use api::stream::Stream;
 pub use api::time::{AnyOrder, MaxDelay, WatermarkStrategy};
+pub use api::transform::Emitter;
 pub use api::windowed::WindowedStream;
 pub use config::{CheckpointMode, ExponentialDelay, FlinkConfig, Restart};
 pub use connectors::format::csv::Csv;

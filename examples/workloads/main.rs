@@ -86,7 +86,7 @@ fn build(job: &Job, args: &Args) -> Stream<(u64, u64)> {
         }
         Workload::CountWindow => job
             .generate(args.events, generator(10_000).lines())
-            .flat_map(|line| Vec::from_iter(line.split(' ').map(str::to_owned)))
+            .flat_map_into(|line, words| words.extend(line.split_ascii_whitespace().map(str::to_owned)))
             .key_by_ref(|word| word)
             .count_window(10)
             .count()

@@ -57,7 +57,7 @@ impl Job {
         self
     }
 
-    /// Fixes the most records in a batch. By default it follows the rate, up to 2,048. No result
+    /// Fixes the most records in a batch. By default it follows the rate, up to 4,096. No result
     /// depends on it.
     pub fn batch_size(mut self, records: usize) -> Self {
         self.options.batch_size = Some(records);

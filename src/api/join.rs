@@ -2,15 +2,17 @@
 
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
 
 use super::keyed::KeyedStream;
 use super::stream::Stream;
 use super::windowed::WindowedStream;
 use crate::config::require;
 use crate::error::{Error, Result};
-use crate::operators::interval_join::{self, FullOuter, Inner, JoinKind, LeftOuter, RightOuter};
-use crate::operators::keyed::KeyedLogic;
-use crate::operators::{LATE, MarkDetail, SidePort, temporal_join};
+use crate::operators::join_kind::{FullOuter, Inner, JoinKind, LeftOuter, RightOuter};
+use crate::operators::key::KeySelector;
+use crate::runtime::plan::{Node, Role};
+use crate::operators::{LATE, MarkDetail, SidePort, interval_join, temporal_join};
 use crate::record::{Data, Either, Key};
 use crate::time::{Millis, Offset};
 use crate::window::Window;
@@ -28,8 +30,9 @@ impl<K: Key, L: Data> KeyedStream<K, L> {
         right: KeyedStream<K, R>,
         bounds: impl RangeBounds<O>,
     ) -> IntervalJoin<K, L, R> {
-        let (lower, upper) = self.graph.check(inclusive(bounds)).unwrap_or_default();
-        IntervalJoin { both: self.connect(right), lower, upper }
+        let bounds = self.graph.check(inclusive(bounds)).unwrap_or_default();
+        let (left_key, right_key) = (Arc::clone(&self.selector), Arc::clone(&right.selector));
+        IntervalJoin { both: self.connect(right), left_key, right_key, bounds }
     }
 
     /// Pairs each record with the version of its key that held at its timestamp. Each record of
@@ -55,17 +58,8 @@ fn inclusive<O: Into<Offset> + Copy>(bounds: impl RangeBounds<O>) -> Result<(Mil
 
 impl<K: Key, L: Data, R: Data> KeyedStream<K, Either<L, R>> {
     #[track_caller]
-    fn joined<J>(
-        self,
-        kind: &'static str,
-        shape: String,
-        logic: impl Fn() -> J + Send + Sync + 'static,
-    ) -> Stream<J::Out>
-    where
-        J: KeyedLogic<Key = K, In = Either<L, R>>,
-    {
+    fn joined<U: Send + 'static>(self, mut node: Node) -> Stream<U> {
         self.refuse_time_to_live();
-        let mut node = self.node(kind, shape, logic);
         node.offers.push(SidePort::of::<Either<L, R>>(LATE));
         (node.time.needs_timestamps, node.time.marks) = (true, MarkDetail::Lateness);
         self.add(node)
@@ -79,8 +73,9 @@ impl<K: Key, L: Data, R: Data> KeyedStream<K, Either<L, R>> {
 #[must_use = "choose a kind of join, such as `inner`"]
 pub struct IntervalJoin<K: Key, L, R> {
     both: KeyedStream<K, Either<L, R>>,
-    lower: Millis,
-    upper: Millis,
+    left_key: Arc<dyn KeySelector<L, K>>,
+    right_key: Arc<dyn KeySelector<R, K>>,
+    bounds: (Millis, Millis),
 }
 
 impl<K: Key, L: Data, R: Data> IntervalJoin<K, L, R> {
@@ -110,11 +105,12 @@ impl<K: Key, L: Data, R: Data> IntervalJoin<K, L, R> {
 
     #[track_caller]
     fn of_kind<J: JoinKind<L, R>>(self) -> Stream<J::Out> {
-        let Self { both, lower, upper } = self;
-        let shape = format!("{} matches from {lower} ms to {upper} ms", J::NAME);
-        both.joined("interval_join", shape, move || {
-            interval_join::IntervalJoin::<K, L, R, J>::new(lower, upper)
-        })
+        let Self { both, left_key, right_key, bounds } = self;
+        let role = Role::operator(move |setup| {
+            interval_join::IntervalJoin::<K, L, R, J>::new((Arc::clone(&left_key), Arc::clone(&right_key)), bounds, setup)
+        });
+        let node = both.node_with("interval_join", format!("{} matches from {} ms to {} ms", J::NAME, bounds.0, bounds.1), role);
+        both.joined(node)
     }
 }
 
@@ -138,7 +134,8 @@ impl<K: Key, L: Data, R: Data> TemporalJoin<K, L, R> {
     #[track_caller]
     fn of_kind<J: JoinKind<L, R>>(self) -> Stream<J::Out> {
         let logic = || temporal_join::TemporalJoin::<K, L, R, J>(PhantomData);
-        self.0.joined("temporal_join", format!("{} matches", J::NAME), logic)
+        let node = self.0.node("temporal_join", format!("{} matches", J::NAME), logic);
+        self.0.joined(node)
     }
 }
 

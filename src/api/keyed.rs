@@ -15,7 +15,7 @@ use crate::operators::key::{KeySelector, OfEither};
 use crate::operators::keyed::{Keyed, KeyedLogic, TimeDomain};
 use crate::operators::process::{BroadcastFunction, OneInput, Process, ProcessFunction, TwoInputs, Unshared};
 use crate::operators::stateful::Stateful;
-use crate::record::{AnyBatch, Data, Either, Key};
+use crate::record::{AnyBatch, Data, Either, Key, Spent, scatter};
 use crate::runtime::plan::{Input, Node, Role, Route};
 use crate::time::{Millis, whole_millis};
 
@@ -33,12 +33,13 @@ pub struct KeyedStream<K: Key, T> {
 }
 
 impl<K: Key, T: Send + 'static> KeyedStream<K, T> {
-    pub(super) fn new(stream: Stream<T>, selector: Arc<dyn KeySelector<T, K>>) -> Self {
+    pub(super) fn new(stream: Stream<T>, selector: Arc<dyn KeySelector<T, K>>) -> Self where T: Clone {
         let is_broadcast = stream.inputs.iter().any(|input| matches!(input.route, Route::Broadcast));
         let stream = if is_broadcast { stream.map(|record| record) } else { stream };
         let router = Arc::clone(&selector);
         let route = Route::Keyed(Arc::new(move |batch, shard| router.owners(batch.records(), shard)));
-        let Stream { graph, inputs, .. } = stream.routed(&route);
+        let Stream { graph, mut inputs, .. } = stream.routed(&route);
+        inputs.iter_mut().for_each(|input| input.scatter = scatter::by_cloning::<T>);
         Self { graph, inputs, selector, is_single: false, time_to_live: None }
     }
 
@@ -205,7 +206,7 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
         self,
         function: impl Fn(&mut Option<S>, T) -> Result<I, BoxError> + Send + Sync + 'static,
     ) -> Stream<I::Item> {
-        self.stateful("map_with_state", "a value per key", move |_, state, record| {
+        self.stateful("map_with_state", "a value per key", move |_, state, record, _| {
             function(state, record).map_err(Error::user)
         })
     }
@@ -214,7 +215,7 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
     /// has been quiet for that long counts as new.
     #[track_caller]
     pub fn deduplicate(self) -> Stream<T> {
-        self.stateful("deduplicate", "a mark per key", |_, seen, record| {
+        self.stateful("deduplicate", "a mark per key", |_, seen, record, _| {
             Ok(seen.replace(true).is_none().then_some(record))
         })
     }
@@ -297,9 +298,10 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
         aggregate: A,
         result: impl Fn(&K, A::Output) -> U + Send + Sync + 'static,
     ) -> Stream<U> {
-        self.stateful("rolling aggregate", &aggregate.name(), move |key, state, record| {
+        self.stateful("rolling aggregate", &aggregate.name(), move |key, state, record, spent| {
             let accumulator = state.get_or_insert_with(|| aggregate.create());
-            aggregate.add_owned(accumulator, record).map_err(Error::user)?;
+            aggregate.add(accumulator, &record).map_err(Error::user)?;
+            spent.discard(record);
             Ok([result(key, aggregate.finish(accumulator.clone()).map_err(Error::user)?)])
         })
     }
@@ -309,7 +311,7 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
         self,
         kind: &'static str,
         shape: &str,
-        function: impl Fn(&K, &mut Option<S>, T) -> Result<I> + Send + Sync + 'static,
+        function: impl Fn(&K, &mut Option<S>, T, &mut Spent<T>) -> Result<I> + Send + Sync + 'static,
     ) -> Stream<I::Item> {
         let function = Arc::new(function);
         self.with_state(kind, shape, MarkDetail::Progress, move || Stateful::new(Arc::clone(&function)))

@@ -9,5 +9,5 @@ pub mod sinks;
 pub mod stream;
 pub mod time;
 mod totals;
-mod transform;
+pub mod transform;
 pub mod windowed;

@@ -13,6 +13,26 @@ use crate::time::{Millis, Timestamp};
 /// The side output of `partition`.
 const REST: &str = "greenwave::rest";
 
+/// Takes the results of [`Stream::flat_map_into`]: Flink's `Collector`.
+pub struct Emitter<'a, T> {
+    out: &'a mut Output<T>,
+    time: Millis,
+}
+
+impl<T: Send + 'static> Emitter<'_, T> {
+    /// Emits a result.
+    #[inline]
+    pub fn emit(&mut self, result: T) {
+        self.out.push(result, self.time);
+    }
+
+    /// Emits several results.
+    #[inline]
+    pub fn extend(&mut self, results: impl IntoIterator<Item = T>) {
+        results.into_iter().for_each(|result| self.emit(result));
+    }
+}
+
 /// Functions are shared by all instances and run again after a restart, so they are `Fn`. State
 /// belongs in a [`KeyedStream`](crate::KeyedStream). The `try_` forms fail the job with the error
 /// that their function returns.
@@ -85,6 +105,26 @@ impl<T: Send + 'static> Stream<T> {
     {
         let unfold = Arc::new(move |record| function(record).map(I::into_iter).map_err(Error::user));
         self.stateless("flat_map", move || FlatMap::new(Arc::clone(&unfold)))
+    }
+
+    /// As [`flat_map`](Self::flat_map), for results that borrow from the record as they are made.
+    ///
+    /// The results of one record are all held at once.
+    ///
+    /// ```
+    /// # let job = greenwave::Job::new("words");
+    /// let lines = job.collection(["to be".to_owned()]);
+    /// let words = lines.flat_map_into(|line, words| words.extend(line.split(' ').map(str::to_owned))).collect();
+    /// # job.run()?;
+    /// assert_eq!(words.take(), ["to", "be"]);
+    /// # Ok::<(), greenwave::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn flat_map_into<U: Send + 'static>(self, function: impl Fn(T, &mut Emitter<'_, U>) + Send + Sync + 'static) -> Stream<U> {
+        self.each_record("flat_map", move |record, time, out| {
+            function(record, &mut Emitter { out, time });
+            Ok(())
+        })
     }
 
     /// Shows each record to a function. After a restart it sees some of them again.

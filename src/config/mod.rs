@@ -17,8 +17,12 @@ use crate::time::Clock;
 /// The most instances that an operator can have. Channels grow with the square of this.
 pub(crate) const MAX_PARALLELISM: usize = 256;
 
-/// The most records that a source puts in a batch, unless the job sets a size.
-pub(crate) const MAX_BATCH: usize = 2048;
+/// The most records in a batch, unless the job sets a size. A batch should stay in the cache, along
+/// with whatever its records point to.
+pub(crate) fn max_batch<T>() -> usize {
+    let bytes = size_of::<T>() + if std::mem::needs_drop::<T>() { 32 } else { 0 };
+    1 << ((64 << 10) / bytes.max(1)).clamp(256, 4096).ilog2()
+}
 
 /// What a checkpoint promises about operator state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -140,8 +144,8 @@ impl Settings {
         self.state_dir.is_some()
     }
 
-    pub fn max_batch(&self) -> usize {
-        self.batch_size.unwrap_or(MAX_BATCH)
+    pub fn max_batch<T>(&self) -> usize {
+        self.batch_size.unwrap_or_else(max_batch::<T>)
     }
 }
 

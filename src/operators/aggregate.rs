@@ -45,13 +45,16 @@ pub trait Aggregate<T>: Send + Sync + 'static {
     /// Otherwise each window sees each record, in arrival order.
     const COMMUTATIVE: bool = false;
 
+    /// Declares that it keeps records, so that [`add_owned`](Self::add_owned) saves a clone.
+    const KEEPS_RECORDS: bool = false;
+
     /// The accumulator of no records.
     fn create(&self) -> Self::Accumulator;
 
     /// Adds a record.
     fn add(&self, accumulator: &mut Self::Accumulator, record: &T) -> Result<(), BoxError>;
 
-    /// Adds a record that nothing else needs. Override it to save a clone.
+    /// Adds a record that nothing else needs.
     #[inline]
     fn add_owned(&self, accumulator: &mut Self::Accumulator, record: T) -> Result<(), BoxError> {
         self.add(accumulator, &record)
@@ -281,6 +284,7 @@ pub struct Gather;
 impl<T: Data> Aggregate<T> for Gather {
     type Accumulator = Items<T>;
     type Output = Items<T>;
+    const KEEPS_RECORDS: bool = true;
 
     fn create(&self) -> Items<T> {
         Items::default()

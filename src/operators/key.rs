@@ -1,7 +1,10 @@
 //! Extracts keys a batch at a time, so that the call is dynamic per batch and static inside it.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::sync::Arc;
+
+use foldhash::quality::RandomState;
 
 use crate::record::{Either, Items, Key};
 use crate::state::{KeyTable, Shard, Slot};
@@ -37,6 +40,10 @@ pub trait KeySelector<T, K: Key>: Send + Sync {
 
     fn keys<'a>(&self, records: &'a [T]) -> Keys<'a, K> {
         Keys::Borrowed(records.iter().map(|record| self.key(record)).collect())
+    }
+
+    fn hash(&self, record: &T, hasher: &RandomState) -> u64 {
+        hasher.hash_one(&*self.key(record))
     }
 
     /// The instance that each record goes to.

@@ -11,14 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::key::KeySelector;
 use super::{Operator, Output, Setup};
 use crate::error::Result;
-use crate::record::{Batch, Cursor, Data, Element, Items, Key};
-use crate::state::{Journal, KeyTable, Part, Slot, Timer, TimerQueue, codec};
+use crate::record::{Batch, Cursor, Data, Element, Items, Key, Spent};
+use crate::state::{AHEAD, Journal, KeyTable, Part, Slot, Timer, TimerQueue, codec};
 use crate::time::{END_OF_TIME, Millis, START_OF_TIME};
 
 /// How many timers fire before the operator lets others on its thread run.
 const TIMERS_PER_STEP: usize = 8192;
-/// How many timers' states are fetched into the cache together.
-const FETCH_AHEAD: usize = 128;
+const FEW_EMPTY_KEYS: usize = 8192;
 
 /// The kind of time that a timer follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,16 +59,6 @@ pub trait KeyedLogic: Sized + 'static {
     /// Whether the key can be forgotten.
     fn is_empty(&self, state: &Self::State) -> bool;
 
-    /// For state whose expiry nobody can see: how much event time to leave between sweeps of the table.
-    fn sweep_interval(&self) -> Option<Millis> {
-        None
-    }
-
-    /// Drops what has expired, and returns whether there was any.
-    fn sweep(&self, _state: &mut Self::State, _watermark: Millis) -> bool {
-        false
-    }
-
     fn on_broadcast(&mut self, _record: Self::In) -> Result<()> {
         Ok(())
     }
@@ -93,7 +82,7 @@ pub struct Timers<T> {
 }
 
 impl<T: Copy> Timers<T> {
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, domain: TimeDomain, time: Millis, token: T) {
         let timer = Timer { time, slot: self.slot, token };
         match domain {
@@ -110,16 +99,17 @@ impl<T: Copy> Timers<T> {
 }
 
 /// What a logic can see and do while it handles a record or a timer.
-pub struct Scope<'a, K, T, O> {
+pub struct Scope<'a, K, T, I, O> {
     pub key: &'a K,
     /// The timestamp of the record, or the time of the timer.
     pub time: Millis,
     pub watermark: Millis,
     pub timers: &'a mut Timers<T>,
     pub out: &'a mut Output<O>,
+    pub spent: &'a mut Spent<I>,
 }
 
-pub type ScopeOf<'a, L> = Scope<'a, <L as KeyedLogic>::Key, <L as KeyedLogic>::Token, <L as KeyedLogic>::Out>;
+pub type ScopeOf<'a, L> = Scope<'a, <L as KeyedLogic>::Key, <L as KeyedLogic>::Token, <L as KeyedLogic>::In, <L as KeyedLogic>::Out>;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Header {
@@ -153,13 +143,10 @@ pub struct Keyed<L: KeyedLogic> {
     /// The slot of each record of `input`.
     slots: Vec<Slot>,
     firing: Firing,
-    /// Keys leave the table only between batches, so that `slots` stays valid.
-    emptied: Vec<Slot>,
+    /// How many keys have state. The others leave the table between batches, so that `slots` stays valid.
+    live_keys: usize,
     timers_after_reset: usize,
-    last_sweep: Millis,
-    records_since_sweep: usize,
-    /// The newest timestamp seen, for a logic that sweeps.
-    newest: Millis,
+    spent: Spent<L::In>,
 }
 
 impl<L: KeyedLogic> Keyed<L> {
@@ -178,13 +165,12 @@ impl<L: KeyedLogic> Keyed<L> {
             input: None,
             slots: Vec::new(),
             firing: Firing::Nothing,
-            emptied: Vec::new(),
+            live_keys: 0,
             timers_after_reset: 0,
-            last_sweep: START_OF_TIME,
-            records_since_sweep: 0,
-            newest: START_OF_TIME,
+            spent: Spent::default(),
         };
         keyed.timers.is_ending = keyed.watermark == END_OF_TIME;
+        keyed.forget_empty_keys();
         keyed.reset_timers();
         Ok(keyed)
     }
@@ -213,21 +199,20 @@ impl<L: KeyedLogic> Keyed<L> {
     ) -> Result<()> {
         let Some((key, state)) = self.table.get_mut(slot) else { return Ok(()) };
         self.timers.slot = slot;
+        self.live_keys += usize::from(self.logic.is_empty(state));
         call(
             &mut self.logic,
             state,
-            &mut Scope { key, time, watermark: self.watermark, timers: &mut self.timers, out },
+            &mut Scope { key, time, watermark: self.watermark, timers: &mut self.timers, out, spent: &mut self.spent },
         )?;
         self.journal.changed(slot);
-        if self.logic.is_empty(state) {
-            self.emptied.push(slot);
-        }
+        self.live_keys -= usize::from(self.logic.is_empty(state));
         Ok(())
     }
 
     /// Fires what is due, until that is done or it is time to pause.
     fn fire(&mut self, out: &mut Output<L::Out>) -> Result<()> {
-        for fired in 0..TIMERS_PER_STEP {
+        for _ in 0..TIMERS_PER_STEP {
             let (domain, queue, now) = match self.firing {
                 Firing::Nothing => break,
                 Firing::Event => (TimeDomain::Event, &mut self.timers.event, self.watermark),
@@ -237,9 +222,7 @@ impl<L: KeyedLogic> Keyed<L> {
                 self.finish_firing(out);
                 continue;
             };
-            if fired % FETCH_AHEAD == 2 {
-                self.table.fetch(queue.upcoming(FETCH_AHEAD));
-            }
+            self.table.fetch(queue.upcoming(AHEAD).unwrap_or(timer.slot));
             self.with_key(timer.slot, timer.time, out, |logic, state, scope| {
                 logic.on_timer((domain, timer.token), state, scope)
             })?;
@@ -274,6 +257,9 @@ impl<L: KeyedLogic> Keyed<L> {
             match element {
                 Element::Record(record, time) => match self.slots.get(input.taken() - 1) {
                     Some(&slot) => {
+                        if size_of::<L::State>() > 16 {
+                            self.table.fetch(self.slots.get(input.taken() + AHEAD / 4).copied().unwrap_or(slot));
+                        }
                         self.with_key(slot, time, out, |logic, state, scope| {
                             logic.on_record(record, state, scope)
                         })?;
@@ -301,36 +287,27 @@ impl<L: KeyedLogic> Keyed<L> {
         Ok(true)
     }
 
-    /// A sweep reads the whole table, so it waits until enough has arrived or everything has expired.
-    fn sweep_if_due(&mut self) {
-        let Some(interval) = self.logic.sweep_interval() else { return };
-        let is_worthwhile = self.records_since_sweep >= self.table.len() / 4 || self.watermark >= self.newest;
-        if self.watermark <= self.last_sweep.saturating_add(interval) || !is_worthwhile {
-            return;
-        }
-        (self.last_sweep, self.records_since_sweep) = (self.watermark, 0);
-        for slot in 0..self.table.slots() {
-            if let Some((_, state)) = self.table.get_mut(slot)
-                && self.logic.sweep(state, self.watermark)
-            {
-                self.journal.changed(slot);
-                self.forget_if_empty(slot);
-            }
-        }
+    fn empty_keys(&self) -> usize {
+        self.table.len() - self.live_keys
     }
 
-    #[inline]
-    fn forget_if_empty(&mut self, slot: Slot) {
-        if self.table.get(slot).is_some_and(|(_, state)| self.logic.is_empty(state))
-            && let Some((key, _)) = self.table.remove(slot)
-        {
-            self.journal.removed(slot, key);
+    fn forget_empty_keys(&mut self) {
+        for slot in 0..self.table.slots() {
+            if self.table.get(slot).is_some_and(|(_, state)| self.logic.is_empty(state))
+                && let Some((key, _)) = self.table.remove(slot)
+            {
+                self.journal.removed(slot, key);
+            }
         }
+        self.live_keys = self.table.len();
     }
 
     fn tidy(&mut self) {
-        mem::take(&mut self.emptied).into_iter().for_each(|slot| self.forget_if_empty(slot));
-        self.sweep_if_due();
+        self.spent.send_home();
+        // Many keys come back soon, so they are left until there are enough to be worth the memory.
+        if self.empty_keys() > FEW_EMPTY_KEYS.max(self.table.slots() as usize / 3) {
+            self.forget_empty_keys();
+        }
         if self.table.compact() {
             self.journal = Journal::default();
             self.reset_timers();
@@ -351,8 +328,7 @@ impl<L: KeyedLogic> Operator for Keyed<L> {
 
     fn on_batch(&mut self, batch: Batch<Items<L::In>>, out: &mut Output<L::Out>) -> Result<()> {
         self.selector.keys(&batch.records).resolve(&mut self.table, &mut self.slots);
-        self.records_since_sweep += batch.records.len();
-        self.newest = batch.times.last().map_or(self.newest, |&time| self.newest.max(time));
+        self.spent.expect(&batch);
         self.input = Some(Cursor::new(batch));
         self.resume(out)
     }
@@ -362,6 +338,7 @@ impl<L: KeyedLogic> Operator for Keyed<L> {
     }
 
     fn resume(&mut self, out: &mut Output<L::Out>) -> Result<()> {
+        out.expect_as_much_as_before();
         self.fire(out)?;
         if self.firing != Firing::Nothing {
             return Ok(());
@@ -391,11 +368,14 @@ impl<L: KeyedLogic> Operator for Keyed<L> {
     }
 
     fn snapshot(&mut self) -> Result<Part> {
+        if self.empty_keys() > self.table.slots() as usize / 16 {
+            self.forget_empty_keys();
+        }
         let header = Header { watermark: self.watermark, shared: self.logic.save_shared()? };
         self.journal.snapshot(&self.table, codec::encode(&header)?)
     }
 
     fn keys(&self) -> usize {
-        self.table.len()
+        self.live_keys
     }
 }

@@ -4,6 +4,7 @@ pub mod aggregate;
 pub mod event_time;
 pub mod expiring;
 pub mod interval_join;
+pub mod join_kind;
 pub mod key;
 pub mod keyed;
 pub mod outliers;

@@ -60,6 +60,8 @@ pub struct Output<T> {
     has_times: bool,
     marks: MarkDetail,
     limit: usize,
+    /// How many records the last batch had.
+    last_size: usize,
     label: Arc<str>,
     newest: Vec<Arc<Newest>>,
     /// The source partition of what is being emitted.
@@ -85,6 +87,7 @@ impl<T: Send + 'static> Output<T> {
             has_times,
             marks: setup.marks,
             limit,
+            last_size: 0,
             label,
             newest: setup.newest.clone(),
             partition: 0,
@@ -104,6 +107,11 @@ impl<T: Send + 'static> Output<T> {
     pub fn reserve(&mut self, records: usize) {
         self.batch.records.reserve(records);
         self.batch.times.reserve(if self.has_times { records } else { 0 });
+    }
+
+    /// Saves growing the batch step by step.
+    pub fn expect_as_much_as_before(&mut self) {
+        self.reserve(self.last_size + self.last_size / 8);
     }
 
     /// Emits a whole batch, first in its step. Side outputs do not get its watermarks.
@@ -180,6 +188,7 @@ impl<T: Send + 'static> Output<T> {
     /// Hands over what has been emitted, by port. The main output is port 0.
     pub fn take(&mut self) -> impl Iterator<Item = (usize, AnyBatch)> {
         let partition = self.partition;
+        self.last_size = Some(self.batch.records.len()).filter(|&size| size > 0).unwrap_or(self.last_size / 2);
         let sides = self.sides.iter_mut().map(move |(_, side)| side.take(partition));
         let ports = [self.batch.take(partition)].into_iter().chain(sides).enumerate();
         ports.filter_map(|(port, batch)| Some((port, batch?)))

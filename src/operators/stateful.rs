@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::expiring::Forget;
 use super::keyed::{KeyedLogic, ScopeOf};
 use crate::error::Result;
-use crate::record::{Data, Key};
+use crate::record::{Data, Key, Spent};
 
 pub struct Stateful<K, T, S, F>(Arc<F>, PhantomData<fn(K, T, S)>);
 
@@ -18,7 +18,7 @@ impl<K, T, S, F> Stateful<K, T, S, F> {
 
 impl<K: Key, T: Send + 'static, S: Data, I, F> KeyedLogic for Stateful<K, T, S, F>
 where
-    F: Fn(&K, &mut Option<S>, T) -> Result<I> + 'static,
+    F: Fn(&K, &mut Option<S>, T, &mut Spent<T>) -> Result<I> + 'static,
     I: IntoIterator<Item: Send + 'static>,
 {
     type Key = K;
@@ -29,7 +29,7 @@ where
 
     #[inline(always)]
     fn on_record(&mut self, record: T, state: &mut Option<S>, scope: &mut ScopeOf<'_, Self>) -> Result<()> {
-        (self.0)(scope.key, state, record)?.into_iter().for_each(|result| scope.out.push(result, scope.time));
+        (self.0)(scope.key, state, record, scope.spent)?.into_iter().for_each(|result| scope.out.push(result, scope.time));
         Ok(())
     }
 

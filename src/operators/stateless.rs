@@ -32,11 +32,15 @@ where
 }
 
 /// Calls a function that emits what it likes for each record.
-pub struct Each<T, U, F>(Arc<F>, PhantomData<fn(T) -> U>);
+pub struct Each<T, U, F> {
+    function: Arc<F>,
+    input: Option<Cursor<T>>,
+    result: PhantomData<fn() -> U>,
+}
 
 impl<T, U, F> Each<T, U, F> {
     pub fn new(function: Arc<F>) -> Self {
-        Self(function, PhantomData)
+        Self { function, input: None, result: PhantomData }
     }
 }
 
@@ -48,11 +52,25 @@ where
     type Out = U;
 
     fn on_batch(&mut self, batch: Batch<Items<T>>, out: &mut Output<U>) -> Result<()> {
-        out.reserve(batch.records.len());
-        for element in Cursor::new(batch) {
+        self.input = Some(Cursor::new(batch));
+        self.resume(out)
+    }
+
+    fn is_paused(&self) -> bool {
+        self.input.is_some()
+    }
+
+    fn resume(&mut self, out: &mut Output<U>) -> Result<()> {
+        let Some(mut input) = self.input.take() else { return Ok(()) };
+        out.expect_as_much_as_before();
+        while let Some(element) = input.next() {
             match element {
-                Element::Record(record, time) => (self.0)(record, time, out)?,
+                Element::Record(record, time) => (self.function)(record, time, out)?,
                 Element::Watermark(watermark) => out.advance(watermark),
+            }
+            if out.is_full() && !input.is_on_last_record() {
+                self.input = Some(input);
+                break;
             }
         }
         Ok(())
@@ -91,6 +109,7 @@ where
 
     fn resume(&mut self, out: &mut Output<I::Item>) -> Result<()> {
         let Some(input) = &mut self.input else { return Ok(()) };
+        out.expect_as_much_as_before();
         loop {
             if let Some((items, time)) = &mut self.unfolding {
                 for item in items {

@@ -2,12 +2,42 @@
 
 use std::marker::PhantomData;
 
-use super::interval_join::{JoinKind, Timeline};
+use serde::{Deserialize, Serialize};
+
+use super::join_kind::JoinKind;
 use super::keyed::{KeyedLogic, ScopeOf, TimeDomain, Timers};
 use crate::error::Result;
 use crate::record::{Data, Either, Key};
 use crate::state::SortedMap;
 use crate::time::Millis;
+
+/// Records by timestamp. The second number tells apart those with the same one.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Timeline<V>(pub SortedMap<(Millis, u32), V>);
+
+impl<V> Default for Timeline<V> {
+    fn default() -> Self {
+        Self(SortedMap::Empty)
+    }
+}
+
+impl<V> Timeline<V> {
+    #[inline(always)]
+    pub fn push(&mut self, time: Millis, value: V) {
+        let same_time = self.0.last_until((time, u32::MAX)).filter(|((last, _), _)| *last == time);
+        self.0.insert((time, same_time.map_or(0, |((_, number), _)| number + 1)), value);
+    }
+
+    #[inline]
+    pub fn pop_until(&mut self, until: Millis) -> Option<(Millis, V)> {
+        self.0.pop_first_if(|(time, _)| time <= until).map(|((time, _), value)| (time, value))
+    }
+
+    pub fn times(&self) -> impl Iterator<Item = Millis> {
+        self.0.iter().map(|((time, _), _)| time)
+    }
+}
 
 /// The records that wait for the watermark, and the versions by the time they take effect.
 type Row<L, R> = (Timeline<L>, SortedMap<Millis, R>);

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::time::Duration;
 
-use super::{Drain, Items};
+use super::{Drain, Home, Items};
 use crate::time::{Millis, START_OF_TIME};
 
 /// Numbers the partitions of all the sources of a job.
@@ -27,7 +27,7 @@ pub enum Signal {
     Idle(bool),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Batch<R> {
     pub records: R,
     /// One per record, or none at all on a stream without timestamps.
@@ -36,6 +36,8 @@ pub struct Batch<R> {
     pub marks: Vec<Mark>,
     /// The source partition of every record, up to the first repartition.
     pub partition: PartitionId,
+    /// Set if another thread made the records.
+    pub home: Option<Home>,
 }
 
 impl<R> Batch<R> {
@@ -45,14 +47,14 @@ impl<R> Batch<R> {
             records: change(self.records),
             times: self.times,
             marks: self.marks,
-            partition: self.partition,
+            partition: self.partition, home: self.home,
         }
     }
 }
 
 impl<T> Default for Batch<Items<T>> {
     fn default() -> Self {
-        Self { records: Items::default(), times: Vec::new(), marks: Vec::new(), partition: 0 }
+        Self { records: Items::default(), times: Vec::new(), marks: Vec::new(), partition: 0, home: None }
     }
 }
 
@@ -78,7 +80,7 @@ impl AnyBatch {
     /// A batch of watermarks alone, which fits a channel of any type.
     pub fn of_marks(watermarks: impl IntoIterator<Item = Millis>) -> Self {
         let marks = watermarks.into_iter().map(|watermark| Mark { position: 0, watermark }).collect();
-        Self { records: AnyItems { len: 0, items: None }, times: Vec::new(), marks, partition: 0 }
+        Self { records: AnyItems { len: 0, items: None }, times: Vec::new(), marks, partition: 0, home: None }
     }
 
     pub fn len(&self) -> usize {
@@ -130,6 +132,12 @@ impl<T> Cursor<T> {
         let next_mark_at = batch.marks.first().map_or(usize::MAX, |mark| mark.position);
         let (records, marks) = (batch.records.into_iter(), batch.marks.into_iter());
         Self { records, times: batch.times, marks, position: 0, next_mark_at }
+    }
+
+    /// Whether only watermarks are left.
+    #[inline]
+    pub fn is_on_last_record(&self) -> bool {
+        self.records.len() == 0
     }
 
     /// How many records have been taken.

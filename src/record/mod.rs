@@ -3,6 +3,8 @@
 mod batch;
 mod counts;
 mod items;
+pub(crate) mod scatter;
+mod spent;
 
 use std::fmt;
 use std::hash::Hash;
@@ -14,6 +16,7 @@ pub(crate) use batch::{AnyBatch, Batch, Cursor, Element, Mark, PartitionId, Sign
 pub(crate) use counts::Counters;
 pub use counts::Counts;
 pub(crate) use items::{Drain, Items};
+pub(crate) use spent::{Home, Spent};
 
 /// A type that can be kept in a snapshot and cross a `key_by`.
 ///

@@ -70,13 +70,14 @@ impl Instance {
         match mail {
             Mail::Item { channel, item } => inbox.push(channel, item),
             Mail::Credit { channel } => outbox.return_credit(channel),
+            Mail::Spent(records) => drop(records),
             Mail::Wake => _ = doorbell.is_ringing.swap(false, Ordering::AcqRel),
             Mail::Abandon(checkpoint) => inbox.abandon(checkpoint),
             Mail::Command(command) => self.task.on_command(command)?,
             Mail::Trigger(_) if self.has_ended => {}
             Mail::Trigger(checkpoint) => {
                 inbox.abandon(checkpoint);
-                self.handle(Arrival::Cut(Cut::Barrier(checkpoint)))?;
+                self.handle(Arrival::Cut(Cut::Barrier(checkpoint)), self.wiring.clock.now())?;
             }
         }
         Ok(())
@@ -88,22 +89,23 @@ impl Instance {
         if self.has_ended || outbox.is_backed_up() {
             return Ok(false);
         }
-        let has_polled = self.task.poll(&mut Step { now: clock.now(), outbox })?;
+        let now = clock.now();
+        let has_polled = self.task.poll(&mut Step { now, outbox })?;
         let can_take_input = self.task.accepts_input() && !outbox.is_backed_up();
         let arrival = match self.task.outcome() {
             Some(outcome) => Some(Arrival::Cut(inbox.end(outcome))),
             None => can_take_input.then(|| inbox.next()).flatten(),
         };
         let has_worked = has_polled || arrival.is_some();
-        arrival.map_or(Ok(()), |arrival| self.handle(arrival))?;
+        arrival.map_or(Ok(()), |arrival| self.handle(arrival, now))?;
         if has_worked && !self.has_ended && self.task.accepts_input() {
             self.announce();
         }
         Ok(has_worked)
     }
 
-    fn handle(&mut self, arrival: Arrival) -> Result<()> {
-        let Wiring { inbox, outbox, clock, link, .. } = &mut self.wiring;
+    fn handle(&mut self, arrival: Arrival, now: Millis) -> Result<()> {
+        let Wiring { inbox, outbox, link, .. } = &mut self.wiring;
         // Consumers must hear that this instance is active before they get its records.
         if self
             .task
@@ -112,7 +114,7 @@ impl Instance {
         {
             outbox.set_idle(false);
         }
-        let step = &mut Step { now: clock.now(), outbox };
+        let step = &mut Step { now, outbox };
         match arrival {
             Arrival::Batch(batch) => self.task.on_batch(batch, step),
             Arrival::Signal(signal) => self.task.on_signal(signal, step),
@@ -195,9 +197,11 @@ impl OperatorActor {
         if self.is_yielding {
             return;
         }
-        let started = Instant::now();
+        let mut since = Instant::now();
         while !self.link.is_halted() && self.guarded(context, Instance::step) == Some(true) {
-            if self.worked_for + started.elapsed() >= TIME_SLICE {
+            let before = std::mem::replace(&mut since, Instant::now());
+            self.worked_for += since - before;
+            if self.worked_for >= TIME_SLICE {
                 // Messaging itself would keep the arbiter from its timers and from other threads' mail.
                 (self.is_yielding, self.worked_for) = (true, Duration::ZERO);
                 context.spawn(wrap_future(actix_rt::task::yield_now()).map(
@@ -209,7 +213,6 @@ impl OperatorActor {
                 return;
             }
         }
-        self.worked_for += started.elapsed();
         self.set_timer(context);
     }
 

@@ -1,13 +1,14 @@
 //! The receiving ends of an instance's channels: merged watermarks and aligned barriers.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use actix::Recipient;
 
 use super::link::{Cut, Item, Mail};
 use super::plan::Input;
 use crate::config::CheckpointMode;
-use crate::record::{AnyBatch, Signal};
+use crate::record::{AnyBatch, Home, Signal};
 use crate::state::Outcome;
 use crate::time::{END_OF_TIME, Frontier, Millis, START_OF_TIME};
 
@@ -17,6 +18,8 @@ struct Channel {
     number: usize,
     convert: Option<fn(AnyBatch) -> AnyBatch>,
     holds_time: bool,
+    /// Set if the sender is on another thread.
+    home: Option<Home>,
     queue: VecDeque<Item>,
     /// The last barrier taken from it.
     barrier: u64,
@@ -64,13 +67,16 @@ impl Inbox {
         self.channels.len()
     }
 
-    pub fn add_channel(&mut self, sender: Recipient<Mail>, number: usize, input: &Input) {
+    pub fn add_channel(&mut self, sender: Recipient<Mail>, number: usize, input: &Input, crosses_threads: bool) {
+        let maker = sender.clone();
+        let home = crosses_threads.then(|| Arc::new(move |spent| maker.do_send(Mail::Spent(spent))) as Home);
         let (convert, holds_time, queue) = (input.convert, input.holds_time, VecDeque::new());
         self.channels.push(Channel {
             sender,
             number,
             convert,
             holds_time,
+            home,
             queue,
             barrier: 0,
             has_ended: false,
@@ -118,6 +124,7 @@ impl Inbox {
                 Item::Batch(batch) => {
                     channel.sender.do_send(Mail::Credit { channel: channel.number });
                     let mut batch = channel.convert.into_iter().fold(batch, |batch, convert| convert(batch));
+                    batch.home = batch.home.or_else(|| channel.home.clone());
                     self.merge_marks(index, &mut batch);
                     if !batch.is_empty() {
                         return Some(Arrival::Batch(batch));

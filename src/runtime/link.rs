@@ -31,6 +31,8 @@ pub enum Mail {
     Credit {
         channel: usize,
     },
+    /// Records that this thread made, to be dropped here.
+    Spent(Box<dyn Send>),
     /// Something that the task waits for may have happened.
     Wake,
     /// Tells a source to send a barrier.

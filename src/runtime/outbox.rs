@@ -7,11 +7,12 @@ use actix::Recipient;
 
 use super::link::{Cut, Item, Mail};
 use super::plan::{Duplicate, Input, Route};
-use crate::record::{AnyBatch, Batch, Items, Mark, Signal};
+use crate::record::{AnyBatch, Signal};
 use crate::state::Shard;
 
-/// How many batches may be on their way through one channel.
-pub const CREDITS: usize = 4;
+/// How many batches may be on their way through one channel. Within a thread, more would only leave the cache.
+const CREDITS: usize = 4;
+const CREDITS_WITHIN_THREAD: usize = 2;
 
 struct Channel {
     receiver: Recipient<Mail>,
@@ -42,8 +43,9 @@ pub struct Outbox {
 
 impl Outbox {
     /// Adds a channel to the next edge, and returns its number.
-    pub fn add_channel(&mut self, receiver: Recipient<Mail>, number: usize) -> usize {
-        self.channels.push(Channel { receiver, number, credits: CREDITS, waiting: VecDeque::new() });
+    pub fn add_channel(&mut self, receiver: Recipient<Mail>, number: usize, crosses_threads: bool) -> usize {
+        let credits = if crosses_threads { CREDITS } else { CREDITS_WITHIN_THREAD };
+        self.channels.push(Channel { receiver, number, credits, waiting: VecDeque::new() });
         self.channels.len() - 1
     }
 
@@ -164,32 +166,4 @@ fn share(rest: &mut Option<AnyBatch>, is_last: bool, duplicate: Option<Duplicate
     let (copy, batch) = duplicate.expect("a stream gets a second consumer only by being cloned")(batch);
     *rest = Some(batch);
     copy
-}
-
-/// Splits a batch by the owner of each record. Every part gets every watermark, in its place.
-pub fn scatter<T: Send + 'static>(batch: AnyBatch, owners: &[u8], count: usize) -> Vec<AnyBatch> {
-    let Batch { records, times, marks, partition } = batch.typed::<T>();
-    let room = owners.len() / count + owners.len() / (8 * count) + 4;
-    let part = |_| Batch {
-        records: Items::from(Vec::with_capacity(room)),
-        times: Vec::with_capacity(if times.is_empty() { 0 } else { room }),
-        marks: Vec::with_capacity(marks.len()),
-        partition,
-    };
-    let mut parts: Vec<Batch<Items<T>>> = (0..count).map(part).collect();
-    let (mut records, mut done) = (records.into_iter(), 0);
-    for mark in marks.iter().map(Some).chain([None]) {
-        let span = done..mark.map_or(owners.len(), |mark| mark.position);
-        for (&owner, record) in owners[span.clone()].iter().zip(&mut records) {
-            parts[usize::from(owner)].records.push(record);
-        }
-        for (&owner, &time) in owners[span.clone()].iter().zip(times.get(span.clone()).unwrap_or(&[])) {
-            parts[usize::from(owner)].times.push(time);
-        }
-        for (part, mark) in parts.iter_mut().filter_map(|part| Some((part, mark?))) {
-            part.marks.push(Mark { position: part.records.len(), ..*mark });
-        }
-        done = span.end;
-    }
-    parts.into_iter().map(Batch::erase).collect()
 }

@@ -13,9 +13,10 @@ use super::lock;
 use crate::record::PartitionId;
 use crate::time::{END_OF_TIME, Millis, START_OF_TIME};
 
-/// A bounded partition may be this many steps of this many records ahead of the slowest.
+/// A bounded partition may be this many steps ahead of the slowest. A step is about the records of a
+/// fifth of a millisecond, which is time enough for a waiting thread to wake.
 const LEAD_STEPS: usize = 8;
-const STEP_RECORDS: usize = 16_384;
+const STEP_RECORDS: (usize, usize) = (2048, 16_384);
 
 /// The watermark at which each partition of a job holds time back.
 pub struct Holds {
@@ -71,9 +72,9 @@ impl Pacing {
         self.peers.iter().map(|&peer| self.holds.get(peer)).min().unwrap_or(END_OF_TIME)
     }
 
-    pub fn count(&self, partition: PartitionId, lead: &mut Lead, records: usize) {
+    pub fn count(&self, partition: PartitionId, lead: &mut Lead, records: usize, per_millisecond: usize) {
         lead.records += records;
-        if lead.records >= STEP_RECORDS {
+        if lead.records >= (per_millisecond / 5).clamp(STEP_RECORDS.0, STEP_RECORDS.1) {
             lead.records = 0;
             lead.steps.push_back(self.holds.get(partition));
         }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::operator_task::OperatorTask;
-use super::outbox::scatter;
 use super::sink::SinkPlan;
 use super::source::SourcePlan;
 use super::task::{Task, Workplace};
 use crate::error::{Error, Result};
 use crate::operators::{MarkDetail, Operator, Setup, SidePort};
 use crate::record::AnyBatch;
+use crate::record::scatter::{self, Scatter};
 use crate::state::Shard;
 
 pub type NodeId = usize;
@@ -96,7 +96,7 @@ pub struct Input {
     pub from: NodeId,
     pub port: usize,
     pub route: Route,
-    pub scatter: fn(AnyBatch, &[u8], usize) -> Vec<AnyBatch>,
+    pub scatter: Scatter,
     /// Turns the sender's records into the receiver's, for an operator with two inputs.
     pub convert: Option<fn(AnyBatch) -> AnyBatch>,
     /// Whether the receiver's event time waits for this input.
@@ -105,7 +105,7 @@ pub struct Input {
 
 impl Input {
     pub fn new<T: Send + 'static>(from: NodeId, port: usize) -> Self {
-        Self { from, port, route: Route::Forward, scatter: scatter::<T>, convert: None, holds_time: true }
+        Self { from, port, route: Route::Forward, scatter: scatter::by_moving::<T>, convert: None, holds_time: true }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ use super::threads::Threads;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::operators::{BAD, Output};
-use crate::record::{BadRecord, Batch, Items, PartitionId, Signal};
+use crate::record::{BadRecord, Batch, Home, Items, PartitionId, Signal};
 use crate::state::{InstanceState, Outcome, Part};
 use crate::time::{END_OF_TIME, Millis, START_OF_TIME};
 
@@ -46,6 +46,11 @@ impl<T> Polled<T> {
 pub trait Feed<T> {
     /// Delivers at most `limit` records.
     fn poll(&mut self, limit: usize) -> Result<Polled<T>>;
+
+    /// Where to send the records just delivered to be freed, if another thread made them.
+    fn home(&self) -> Option<Home> {
+        None
+    }
 
     /// The position after the records delivered so far.
     fn position(&mut self, checkpoint: u64) -> Result<Vec<u8>>;
@@ -148,15 +153,15 @@ struct Partition<T> {
 /// stop by minutes.
 struct BatchSizer {
     recent_records: usize,
-    since: Instant,
+    since: Millis,
 }
 
 impl BatchSizer {
-    fn size(&mut self) -> usize {
-        let halvings = self.since.elapsed().as_millis() / 100;
+    fn size(&mut self, now: Millis) -> usize {
+        let halvings = now.abs_diff(self.since) / 100;
         if halvings > 0 {
             self.recent_records >>= halvings.min(31);
-            self.since = Instant::now();
+            self.since = now;
         }
         1 + self.recent_records / 64
     }
@@ -215,7 +220,7 @@ impl<T: Send + 'static> SourceTask<T> {
             settings: place.settings,
             pacing,
             waker: place.waker,
-            sizer: BatchSizer { recent_records: 0, since: Instant::now() },
+            sizer: BatchSizer { recent_records: 0, since: START_OF_TIME },
             is_bounded: connector.is_bounded(),
             has_started: false,
             stop: None,
@@ -229,7 +234,7 @@ impl<T: Send + 'static> SourceTask<T> {
     /// How many records the next batch may have, if any may go now.
     fn limit(&mut self, now: Millis) -> Option<usize> {
         let size =
-            self.settings.batch_size.unwrap_or_else(|| self.sizer.size().min(self.settings.max_batch()));
+            self.settings.batch_size.unwrap_or_else(|| self.sizer.size(now).min(self.settings.max_batch::<T>()));
         let allowance =
             self.pacing.rate.as_ref().filter(|_| self.stop.is_none()).map(|rate| lock(rate).allowance());
         self.rate_allows_at = allowance.and_then(Result::err).map(|wait| now.saturating_add(wait));
@@ -276,12 +281,12 @@ impl<T: Send + 'static> SourceTask<T> {
         step: &mut Step<'_>,
     ) -> Result<()> {
         let (partition, count) = (&mut self.partitions[index], records.len());
-        self.pacing.count(partition.id, &mut partition.lead, count);
+        self.pacing.count(partition.id, &mut partition.lead, count, self.sizer.recent_records / 128);
         self.pacing.rate.iter().for_each(|rate| lock(rate).spend(count));
         self.sizer.recent_records += count;
         self.output.counters.records_in.add(count as u64);
         self.output.partition = partition.id;
-        self.output.forward(Batch::<Items<T>>::default().map_records(|_| records));
+        self.output.forward(Batch { records, home: partition.feed.as_ref().and_then(|feed| feed.home()), ..Batch::default() });
         for record in bad {
             self.output.push_side(BAD, record, START_OF_TIME).map_err(Error::data)?;
             self.output.counters.bad.add(1);

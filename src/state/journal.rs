@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::record::{Data, Items, Key};
 
 /// A lap of the table takes at most this many bodies, which bounds the length of a manifest.
-const MOST_BODIES: usize = 256;
+pub const MOST_BODIES: usize = 256;
 
 /// Which of an operator's instances owns which keys. It is drawn afresh for each run.
 #[derive(Clone, Debug)]
@@ -125,7 +125,7 @@ impl<K: Key> Journal<K> {
         let mut chunk = Vec::new();
         while to_write.peek().is_some() {
             chunk.extend(to_write.by_ref().take(256));
-            table.fetch(chunk.iter().copied());
+            chunk.iter().for_each(|&slot| table.fetch(slot));
             for (slot, entry) in chunk.drain(..).filter_map(|slot| Some((slot, table.get(slot)?))) {
                 codec::append(&mut bytes, entry)?;
                 self.stored.set(slot);

@@ -1,9 +1,11 @@
 //! Keyed state, timers, and how they are stored. Nothing here knows what an operator is.
 
+mod chains;
 pub mod codec;
 mod journal;
 mod pointer;
 pub mod savepoint;
+mod shortcut;
 mod snapshot;
 mod sorted;
 mod spool;
@@ -11,12 +13,13 @@ mod store;
 mod table;
 mod timers;
 
-pub use journal::{Journal, Shard};
+pub use chains::{Chains, Link};
+pub use journal::{Journal, MOST_BODIES, Shard};
 pub use snapshot::{Body, Identity, InstanceState, OperatorState, Outcome, Part, Snapshot};
 pub use sorted::SortedMap;
 pub use spool::{Blob, Spool};
 pub use store::Store;
-pub use table::{KeyTable, Slot};
+pub use table::{AHEAD, KeyTable, Slot};
 pub use timers::{Timer, TimerQueue};
 
 /// The version of the snapshot format, in state directories and savepoints alike.

@@ -26,6 +26,13 @@ pub enum SortedMap<K, V> {
 #[derive(Clone)]
 pub struct Tree<K, V>(BTreeMap<K, V>);
 
+impl<K: Ord, V> Tree<K, V> {
+    #[inline(never)]
+    fn get_mut(&mut self, key: K) -> Option<&mut V> {
+        self.0.get_mut(&key)
+    }
+}
+
 impl<K, V> Drop for Tree<K, V> {
     fn drop(&mut self) {
         if mem::needs_drop::<V>() {
@@ -50,7 +57,7 @@ impl<K: Ord + Copy, V> SortedMap<K, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, key: K) -> Option<&mut V> {
         match self {
             Self::Empty => None,
@@ -58,7 +65,7 @@ impl<K: Ord + Copy, V> SortedMap<K, V> {
             Self::List(entries) => {
                 entries.iter_mut().rev().find(|entry| entry.0 == key).map(|entry| &mut entry.1)
             }
-            Self::Tree(tree) => tree.0.get_mut(&key),
+            Self::Tree(tree) => tree.get_mut(key),
         }
     }
 
@@ -127,10 +134,24 @@ impl<K: Ord + Copy, V> SortedMap<K, V> {
             Self::Tree(tree) => (tree.0.remove(&key)?, tree.0.len()),
             Self::Empty | Self::One(_) => return None,
         };
-        if left == 0 {
+        if let Self::List(entries) = self
+            && left == 1
+        {
+            *self = entries.pop().map_or(Self::Empty, Self::One);
+        } else if left == 0 {
             *self = Self::Empty;
         }
         Some(value)
+    }
+
+    /// The last entry of a short map, and whether it is the only one. Its key must stay the last.
+    #[inline(always)]
+    pub fn last_mut(&mut self) -> Option<(&mut K, &mut V, bool)> {
+        match self {
+            Self::One((key, value)) => Some((key, value, true)),
+            Self::List(entries) => entries.last_mut().map(|(key, value)| (key, value, false)),
+            Self::Empty | Self::Tree(_) => None,
+        }
     }
 
     #[inline]
@@ -158,8 +179,15 @@ impl<K: Ord + Copy, V> SortedMap<K, V> {
     }
 
     /// The last entry at or before `until`.
-    #[inline]
+    #[inline(always)]
     pub fn last_until(&self, until: K) -> Option<(K, &V)> {
+        match self {
+            Self::One((only, value)) => (*only <= until).then_some((*only, value)),
+            _ => self.search_until(until),
+        }
+    }
+
+    fn search_until(&self, until: K) -> Option<(K, &V)> {
         match self.view() {
             Either::Left(entries) => {
                 entries.iter().rfind(|entry| entry.0 <= until).map(|(key, value)| (*key, value))

@@ -3,16 +3,15 @@
 //! Setting a timer appends to its bucket, and a bucket is sorted only when its time comes. Timers are
 //! never removed: the state of the key says whether one that comes due still stands.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
-
-use foldhash::HashMap;
+use std::collections::BTreeMap;
 
 use super::Slot;
 use crate::time::Millis;
 
 /// A bucket spans 256 ms, so that one counting pass sorts it.
 const BUCKET_BITS: u32 = 8;
+/// No time falls in a bucket of this number.
+const VACANT: Millis = Millis::MAX;
 
 /// A wish to be called for the key in `slot`. `token` says which of its timers this is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +22,8 @@ pub struct Timer<T> {
 }
 
 struct Bucket<T> {
+    /// `VACANT` once its time has come.
+    number: Millis,
     earliest: Millis,
     timers: Vec<Timer<T>>,
 }
@@ -34,8 +35,13 @@ pub struct TimerQueue<T> {
     /// Timers that were set in or before the current bucket after it had been sorted.
     stragglers: BTreeMap<(Millis, u64), Timer<T>>,
     stragglers_set: u64,
-    buckets: HashMap<Millis, Bucket<T>>,
-    bucket_numbers: BinaryHeap<Reverse<Millis>>,
+    buckets: Vec<Bucket<T>>,
+    vacant: Vec<usize>,
+    /// Where each bucket is, by number, and a guess at the same by the number's last byte.
+    places: BTreeMap<Millis, usize>,
+    recent: Box<[u32; 256]>,
+    /// The storage of the last bucket to come due, for the next new one.
+    spare: Vec<Timer<T>>,
     /// No timer is earlier than this.
     not_before: Millis,
     len: usize,
@@ -48,8 +54,11 @@ impl<T> Default for TimerQueue<T> {
             current_number: Millis::MIN,
             stragglers: BTreeMap::new(),
             stragglers_set: 0,
-            buckets: HashMap::default(),
-            bucket_numbers: BinaryHeap::new(),
+            buckets: Vec::new(),
+            vacant: Vec::new(),
+            places: BTreeMap::new(),
+            recent: Box::new([0; 256]),
+            spare: Vec::new(),
             not_before: Millis::MAX,
             len: 0,
         }
@@ -61,28 +70,44 @@ impl<T: Copy> TimerQueue<T> {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, timer: Timer<T>) {
         self.len += 1;
         self.not_before = self.not_before.min(timer.time);
         let number = timer.time >> BUCKET_BITS;
+        let at = self.recent[number as u8 as usize] as usize;
+        match self.buckets.get_mut(at).filter(|bucket| bucket.number == number) {
+            Some(bucket) => {
+                bucket.earliest = bucket.earliest.min(timer.time);
+                bucket.timers.push(timer);
+            }
+            None => self.push_slowly(timer.time, timer.slot, timer.token),
+        }
+    }
+
+    #[inline(never)]
+    fn push_slowly(&mut self, time: Millis, slot: Slot, token: T) {
+        let (timer, number) = (Timer { time, slot, token }, time >> BUCKET_BITS);
         if number <= self.current_number {
             self.stragglers_set += 1;
-            self.stragglers.insert((timer.time, self.stragglers_set), timer);
+            self.stragglers.insert((time, self.stragglers_set), timer);
             return;
         }
-        let bucket = self.buckets.entry(number).or_insert_with(|| {
-            self.bucket_numbers.push(Reverse(number));
-            Bucket { earliest: timer.time, timers: Vec::new() }
+        let at = *self.places.entry(number).or_insert_with(|| {
+            let at = self.vacant.pop().unwrap_or(self.buckets.len());
+            let bucket = Bucket { number, earliest: time, timers: std::mem::take(&mut self.spare) };
+            if at < self.buckets.len() { self.buckets[at] = bucket } else { self.buckets.push(bucket) }
+            at
         });
-        bucket.earliest = bucket.earliest.min(timer.time);
-        bucket.timers.push(timer);
+        self.recent[number as u8 as usize] = at as u32;
+        self.buckets[at].earliest = self.buckets[at].earliest.min(time);
+        self.buckets[at].timers.push(timer);
     }
 
     pub fn next_time(&self) -> Option<Millis> {
         let straggler = self.stragglers.first_key_value().map(|(_, timer)| timer);
         let near = self.current.last().into_iter().chain(straggler).map(|timer| timer.time).min();
-        near.or_else(|| self.bucket_numbers.peek().map(|Reverse(number)| self.buckets[number].earliest))
+        near.or_else(|| self.places.first_key_value().map(|(_, &at)| self.buckets[at].earliest))
     }
 
     /// A quick test that may say yes too often.
@@ -92,7 +117,7 @@ impl<T: Copy> TimerQueue<T> {
     }
 
     /// Takes the earliest timer at or before `now`. Equal times come in the order they were set.
-    #[inline]
+    #[inline(always)]
     pub fn pop_due(&mut self, now: Millis) -> Option<Timer<T>> {
         if self.stragglers.is_empty()
             && let Some(timer) = self.current.pop_if(|timer| timer.time <= now)
@@ -103,29 +128,35 @@ impl<T: Copy> TimerQueue<T> {
         self.pop_slowly(now)
     }
 
+    #[inline(never)]
     fn pop_slowly(&mut self, now: Millis) -> Option<Timer<T>> {
         let next = self.next_time();
         self.not_before = next.unwrap_or(Millis::MAX);
         let time = next.filter(|&time| time <= now)?;
         if self.current.is_empty() && self.stragglers.is_empty() {
-            self.current_number = self.bucket_numbers.pop()?.0;
-            self.current = latest_first(self.buckets.remove(&self.current_number)?.timers);
+            let (number, at) = self.places.pop_first()?;
+            (self.current_number, self.buckets[at].number) = (number, VACANT);
+            self.spare = std::mem::take(&mut self.buckets[at].timers);
+            self.vacant.push(at);
+            move_latest_first(&mut self.spare, &mut self.current);
         }
         self.len -= 1;
         self.current.pop_if(|timer| timer.time == time).or_else(|| Some(self.stragglers.pop_first()?.1))
     }
 
-    /// The slots of up to `count` timers that come next, as far as they are sorted yet.
-    pub fn upcoming(&self, count: usize) -> impl Iterator<Item = Slot> {
-        self.current.iter().rev().take(count).map(|timer| timer.slot)
+    /// The slot of the timer that comes this many after the next, if it is sorted yet.
+    #[inline(always)]
+    pub fn upcoming(&self, distance: usize) -> Option<Slot> {
+        self.current.iter().nth_back(distance).map(|timer| timer.slot)
     }
 }
 
-fn latest_first<T: Copy>(mut timers: Vec<Timer<T>>) -> Vec<Timer<T>> {
+fn move_latest_first<T: Copy>(timers: &mut Vec<Timer<T>>, sorted: &mut Vec<Timer<T>>) {
+    sorted.shrink_to(2 * timers.len());
+    timers.shrink_to(2 * timers.len());
     if timers.len() < 64 || timers.is_sorted_by_key(|timer| timer.time) {
         timers.sort_by_key(|timer| timer.time);
-        timers.reverse();
-        return timers;
+        return sorted.extend(timers.drain(..).rev());
     }
     let mut ends = [0; 1 << BUCKET_BITS];
     timers.iter().for_each(|timer| ends[timer.time as u8 as usize] += 1);
@@ -133,13 +164,12 @@ fn latest_first<T: Copy>(mut timers: Vec<Timer<T>>) -> Vec<Timer<T>> {
     for end in &mut ends {
         (*end, left) = (left, left - *end);
     }
-    let mut sorted = timers.clone();
-    for timer in timers {
+    sorted.extend_from_slice(timers);
+    for timer in timers.drain(..) {
         let end = &mut ends[timer.time as u8 as usize];
         *end -= 1;
         sorted[*end] = timer;
     }
-    sorted
 }
 
 #[cfg(test)]

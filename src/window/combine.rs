@@ -16,29 +16,27 @@ use crate::time::{END_OF_TIME, Millis, START_OF_TIME};
 /// How many consecutive slices are open at once.
 const LANES: usize = 16;
 /// Beyond this many keys, the table would leave the cache and cost more than it saves.
-const MOST_KEYS: usize = 1 << 16;
+const MOST_KEYS: usize = 1 << 15;
 /// After this many partial results, it is judged whether combining pays.
 const TRIAL: usize = 1 << 15;
 /// If it does not, this many records pass uncombined before the next trial.
 const REST: usize = 1 << 22;
 
-/// The accumulators of one slice, by key slot.
-struct Lane<P> {
-    accumulators: Items<Option<P>>,
-    filled: Vec<Slot>,
-}
-
 pub struct Combine<K: Key, T, A: Aggregate<T>> {
     aggregate: Arc<A>,
     selector: Arc<dyn KeySelector<T, K>>,
     grid: Grid,
-    /// The length of a lane, and what to multiply by to divide by it.
+    /// The length of a lane.
     unit: Millis,
-    reciprocal: u128,
     table: KeyTable<K, ()>,
     slots: Vec<Slot>,
-    /// Earliest first. The first one starts at `base`.
-    lanes: [Lane<A::Accumulator>; LANES],
+    /// A row of `row_length` for each lane, by key slot. The rows form a ring.
+    accumulators: Items<Option<A::Accumulator>>,
+    row_length: usize,
+    /// By row: the slots that have an accumulator.
+    filled: [Vec<Slot>; LANES],
+    /// The row of the earliest lane, and when that lane starts.
+    first_row: usize,
     base: Option<Millis>,
     watermark: Millis,
     /// The receiver's own after a restore, which a new partition may be behind.
@@ -73,10 +71,12 @@ impl<K: Key, T: Data, A: Aggregate<T>> Combine<K, T, A> {
             selector,
             grid,
             unit,
-            reciprocal: u128::from(u64::MAX / unit as u64) + 1,
             table: KeyTable::default(),
             slots: Vec::new(),
-            lanes: std::array::from_fn(|_| Lane { accumulators: Items::default(), filled: Vec::new() }),
+            accumulators: Items::default(),
+            row_length: 0,
+            filled: Default::default(),
+            first_row: 0,
             base: None,
             watermark: START_OF_TIME,
             floor: restored_watermark(setup)?,
@@ -90,21 +90,39 @@ impl<K: Key, T: Data, A: Aggregate<T>> Combine<K, T, A> {
         Some(self.base?.saturating_add(self.unit.saturating_mul(lane as Millis)))
     }
 
+    fn row(&self, lane: usize) -> usize {
+        (self.first_row + lane) % LANES
+    }
+
     /// Emits the first `count` lanes, and moves the others up.
     fn emit_lanes(&mut self, count: usize, out: &mut Out<K, T, A>) {
-        for index in 0..count {
-            let (Some(start), lane) = (self.lane_start(index), &mut self.lanes[index]) else { break };
-            self.trial.partials += lane.filled.len();
-            for slot in lane.filled.drain(..) {
-                if let (Some((key, ())), Some(partial)) =
-                    (self.table.get(slot), lane.accumulators[slot as usize].take())
-                {
+        for lane in 0..count {
+            let (Some(start), row) = (self.lane_start(lane), self.row(lane)) else { break };
+            self.trial.partials += self.filled[row].len();
+            out.reserve(self.filled[row].len());
+            for slot in self.filled[row].drain(..) {
+                let partial = self.accumulators[row * self.row_length + slot as usize].take();
+                if let (Some((key, ())), Some(partial)) = (self.table.get(slot), partial) {
                     out.push((key.clone(), Piece::Partial(partial)), start);
                 }
             }
         }
         self.base = self.lane_start(count).filter(|_| count < LANES);
-        self.lanes.rotate_left(count % LANES);
+        self.first_row = self.row(count);
+    }
+
+    /// Makes room in every row for the keys of the table.
+    fn widen_rows(&mut self) {
+        if self.table.len() > self.row_length {
+            let length = self.table.len() + self.table.len() / 2;
+            let mut wider = Items::from(vec![None; length * LANES]);
+            for (row, slots) in self.filled.iter().enumerate() {
+                for &slot in slots {
+                    wider[row * length + slot as usize] = self.accumulators[row * self.row_length + slot as usize].take();
+                }
+            }
+            (self.accumulators, self.row_length) = (wider, length);
+        }
     }
 
     /// How many lanes end at or before `time`.
@@ -130,30 +148,28 @@ impl<K: Key, T: Data, A: Aggregate<T>> Combine<K, T, A> {
     /// Adds records until one needs more than its accumulator updated, and returns how many it added.
     #[inline(never)]
     fn add_run(&mut self, records: &[T], times: &[Millis], from: usize) -> Result<usize> {
-        // The multiplication divides exactly as long as `offset * unit` fits 64 bits.
-        let span = (self.unit as u64).saturating_mul(LANES as u64).min(u64::MAX / self.unit as u64);
-        let Some(base) = self.base.filter(|base| base.checked_add_unsigned(span).is_some()) else {
-            return Ok(0);
-        };
-        let (aggregate, reciprocal, closed) =
-            (&*self.aggregate, self.reciprocal, self.watermark.max(self.floor));
-        for (added, ((record, &time), &slot)) in
-            records.iter().zip(times).zip(&self.slots[from..]).enumerate()
-        {
-            let offset = time.wrapping_sub(base) as u64;
-            if offset >= span || time <= closed {
+        // The multiplication divides exactly as long as `offset * unit` fits 63 bits.
+        let unit = self.unit as u64;
+        let (reciprocal, ring_offset) = ((1u64 << 63).div_ceil(unit), unit.saturating_mul(self.first_row as u64));
+        let span = unit.saturating_mul(LANES as u64).min(((1 << 63) / unit).saturating_sub(ring_offset));
+        let Some((base, end)) = self.base.and_then(|base| Some((base, base.checked_add_unsigned(span)?))) else { return Ok(0) };
+        let start = base.max(self.watermark.max(self.floor).saturating_add(1)).min(end);
+        let (width, shift) = (end.abs_diff(start), start.abs_diff(base).saturating_add(ring_offset));
+        let (aggregate, accumulators, row_length) = (&*self.aggregate, &mut self.accumulators[..], self.row_length);
+        for (added, ((record, &time), &slot)) in records.iter().zip(times).zip(&self.slots[from..]).enumerate() {
+            let offset = time.wrapping_sub(start) as u64;
+            if offset >= width {
                 return Ok(added);
             }
-            let lane = &mut self.lanes[((u128::from(offset) * reciprocal) >> 64) as usize % LANES];
-            let accumulator = match lane.accumulators.get_mut(slot as usize) {
-                Some(Some(accumulator)) => accumulator,
+            let row = ((u128::from((offset + shift) * 2) * u128::from(reciprocal)) >> 64) as usize % LANES;
+            match accumulators.get_mut(row * row_length + slot as usize) {
+                Some(Some(accumulator)) => aggregate.add(accumulator, record).map_err(Error::user)?,
                 Some(empty) => {
-                    lane.filled.push(slot);
-                    empty.insert(aggregate.create())
+                    self.filled[row].push(slot);
+                    aggregate.add(empty.insert(aggregate.create()), record).map_err(Error::user)?;
                 }
                 None => return Ok(added),
-            };
-            aggregate.add(accumulator, record).map_err(Error::user)?;
+            }
         }
         Ok(records.len())
     }
@@ -177,11 +193,10 @@ impl<K: Key, T: Data, A: Aggregate<T>> Combine<K, T, A> {
         let lane = slot.map(|slot| self.lane_for(time, out).map(|lane| (lane, slot))).transpose()?;
         let accumulator = match lane {
             Some((Some(lane), slot)) => {
-                let lane = &mut self.lanes[lane];
-                let slots = lane.accumulators.len().max(self.table.slots() as usize);
-                lane.accumulators.resize_with(slots, || None);
-                lane.filled.extend(lane.accumulators[slot as usize].is_none().then_some(slot));
-                &mut lane.accumulators[slot as usize]
+                let row = self.row(lane);
+                let accumulator = &mut self.accumulators[row * self.row_length + slot as usize];
+                self.filled[row].extend(accumulator.is_none().then_some(slot));
+                accumulator
             }
             _ => &mut alone,
         };
@@ -248,7 +263,7 @@ impl<K: Key, T: Data, A: Aggregate<T>> Combine<K, T, A> {
         if is_full || is_futile {
             self.emit_lanes(LANES, out);
             self.table = KeyTable::default();
-            self.lanes.iter_mut().for_each(|lane| lane.accumulators = Items::default());
+            (self.accumulators, self.row_length) = Default::default();
         }
         if self.trial.partials >= TRIAL {
             self.trial = Trial { rest_for: if is_futile { REST } else { 0 }, ..Trial::default() };
@@ -264,6 +279,7 @@ impl<K: Key, T: Data, A: Aggregate<T>> Operator for Combine<K, T, A> {
         let keys = self.selector.keys(&batch.records);
         if self.trial.rest_for == 0 && !self.sends_only_records {
             keys.resolve(&mut self.table, &mut self.slots);
+            self.widen_rows();
         } else {
             self.slots.clear();
             out.reserve(batch.records.len());
@@ -276,11 +292,13 @@ impl<K: Key, T: Data, A: Aggregate<T>> Operator for Combine<K, T, A> {
         }
         self.add_span(&batch, &keys, done..batch.records.len(), out)?;
         self.review(batch.records.len(), out);
+        drop(keys);
+        batch.discard();
         Ok(())
     }
 
     fn watermark_due(&self) -> Option<Millis> {
-        let first = self.lanes.iter().position(|lane| !lane.filled.is_empty())?;
+        let first = (0..LANES).find(|&lane| !self.filled[self.row(lane)].is_empty())?;
         Some(self.lane_start(first + 1)? - 1)
     }
 

@@ -63,6 +63,8 @@ impl<T> Evictor<T> for KeepRecent {
 pub trait Contents<T>: 'static {
     type Held: Data;
     type Out: Send + 'static;
+    /// Whether `add` is any cheaper than `add_shared`.
+    const KEEPS_RECORDS: bool;
 
     fn create(&self) -> Self::Held;
     fn add(&self, held: &mut Self::Held, record: T, time: Millis) -> Result<()>;
@@ -79,6 +81,7 @@ pub struct Folded<A>(pub Arc<A>);
 impl<T, A: Aggregate<T>> Contents<T> for Folded<A> {
     type Held = A::Accumulator;
     type Out = A::Output;
+    const KEEPS_RECORDS: bool = A::KEEPS_RECORDS;
 
     #[inline]
     fn create(&self) -> A::Accumulator {
@@ -116,6 +119,7 @@ pub struct Buffered<T, A>(pub Arc<A>, pub Arc<Eviction<T>>);
 impl<T: Data, A: Aggregate<T>> Contents<T> for Buffered<T, A> {
     type Held = Items<(T, Timestamp)>;
     type Out = A::Output;
+    const KEEPS_RECORDS: bool = true;
 
     fn create(&self) -> Self::Held {
         Items::default()

@@ -165,6 +165,26 @@ impl<K: Key, T: Send + 'static, W: Trigger<T>, C: Contents<T>> Panes<K, T, W, C>
     /// Joins a new window with the sessions it overlaps or touches, and returns the result.
     #[inline(always)]
     fn merge(&self, new: Window, panes: &mut SortedMap<Bounds, PaneOf<T, W, C>>) -> Result<Window> {
+        let (start, end) = bounds(new);
+        if let Some((last, pane, is_only)) = panes.last_mut()
+            && (is_only || start >= last.0)
+        {
+            // The usual case: the record can touch no session but the latest.
+            if start > last.1 || end < last.0 {
+                return Ok(new);
+            }
+            let grown = (start.min(last.0), end.max(last.1));
+            if std::mem::replace(last, grown) != grown {
+                let part = std::mem::take(&mut pane.trigger);
+                self.windowing.trigger.on_merge(&mut pane.trigger, part);
+            }
+            return Ok(Window::between(grown.0, grown.1));
+        }
+        if panes.is_empty() { Ok(new) } else { self.merge_several(new, panes) }
+    }
+
+    #[inline(never)]
+    fn merge_several(&self, new: Window, panes: &mut SortedMap<Bounds, PaneOf<T, W, C>>) -> Result<Window> {
         let (mut start, mut end) = bounds(new);
         let mut merged: Option<PaneOf<T, W, C>> = None;
         while let Some((old, _)) = panes.last_until((end, END_OF_TIME)).filter(|(old, _)| old.1 >= start) {
@@ -205,7 +225,7 @@ impl<K: Key, T: Send + 'static, W: Trigger<T>, C: Contents<T>> Panes<K, T, W, C>
         let action =
             self.windowing.trigger.on_record(shared, &mut pane.trigger, &Self::context(window, scope));
         let held = pane.held.get_or_insert_with(|| self.contents.create());
-        if !is_last {
+        if !is_last || !C::KEEPS_RECORDS {
             self.contents.add_shared(held, shared, scope.time)?;
         } else if let Some(owned) = record.take() {
             self.contents.add(held, owned, scope.time)?;
@@ -243,6 +263,7 @@ impl<K: Key, T: Send + 'static, W: Trigger<T>, C: Contents<T>> KeyedLogic for Pa
             if missed > 0 {
                 scope.out.counters.partly_late.add(1);
             }
+            record.into_iter().for_each(|record| scope.spent.discard(record));
         } else if let Some(record) = record
             && (missed > 0 || scope.time.saturating_add(self.windowing.lateness) <= scope.watermark)
         {

@@ -9,12 +9,13 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 use std::time::SystemTime;
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use serde::{Deserialize, Serialize};
 
 use super::listing::{Listed, Listing};
 use crate::connectors::format::{Chunk, Chunker, Format, Place, Run};
 use crate::error::{Error, Result, contain};
+use crate::record::Home;
 use crate::runtime::lock;
 use crate::runtime::source::{Connector, Feed, Opening, Origin, Polled, SavedPartition};
 use crate::state::codec;
@@ -25,6 +26,8 @@ const SMALLEST_CHUNK: usize = 4 << 10;
 const CHUNK_BUDGET: usize = 4 << 20;
 /// With more files than this, each is closed between chunks.
 const MOST_OPEN_FILES: usize = 64;
+/// How many batches may wait for their reader to free them. Further ones are freed where they are.
+const MOST_SPENT_BATCHES: usize = 16;
 /// Up to this position, a resumed file is checked even if its size and time are the same.
 const ALWAYS_CHECKED: u64 = 8 << 20;
 
@@ -56,7 +59,11 @@ impl<F: Format> Files<F> {
         // Each feed limits its own requests.
         let (requests, queue) = crossbeam_channel::unbounded::<Arc<Reading<F>>>();
         for queue in std::iter::repeat_n(queue, size) {
-            opening.threads.spawn("reader", move || queue.iter().for_each(|reading| reading.read_chunk()))?;
+            opening.threads.spawn("reader", move || {
+                let (sender, spent) = crossbeam_channel::bounded(MOST_SPENT_BATCHES);
+                let home: Home = Arc::new(move |records| _ = sender.try_send(records));
+                queue.iter().for_each(|reading| reading.read_chunk(&home, &spent));
+            })?;
         }
         let pool = Arc::new(requests);
         *known = Arc::downgrade(&pool);
@@ -142,7 +149,7 @@ impl<F: Format> Connector<F::Record> for Files<F> {
             reading: Arc::new(Reading {
                 listed,
                 chunk_size,
-                batch_size: opening.settings.max_batch(),
+                batch_size: opening.settings.max_batch::<F::Record>(),
                 stays_open: files.len() <= MOST_OPEN_FILES,
                 cursor: Mutex::new(cursor),
                 done: Mutex::default(),
@@ -154,12 +161,13 @@ impl<F: Format> Connector<F::Record> for Files<F> {
             chunk: None,
             runs: VecDeque::new(),
             delivered: 0,
+            home: None,
         }))
     }
 }
 
-/// A chunk and its records, or `None` past the end of the file.
-type Decoded<F> = Result<Option<(Chunk<F>, Vec<Run<<F as Format>::Record>>)>>;
+/// A chunk, its records and the thread that made them, or `None` past the end of the file.
+type Decoded<F> = Result<Option<(Chunk<F>, Vec<Run<<F as Format>::Record>>, Home)>>;
 
 /// One pass through one file, shared between its feed and the pool.
 struct Reading<F: Format> {
@@ -183,15 +191,16 @@ struct Cursor<F: Format> {
 }
 
 impl<F: Format> Reading<F> {
-    fn read_chunk(&self) {
+    fn read_chunk(&self, home: &Home, spent: &Receiver<Box<dyn Send>>) {
         let mut cursor = lock(&self.cursor);
         let number = cursor.chunks;
         cursor.chunks += 1;
         let chunk = contain(|| self.next_chunk(&mut cursor));
         drop(cursor);
         let decode = |chunk: Chunk<F>| {
+            spent.try_iter().for_each(drop);
             let runs = chunk.decode(self.batch_size);
-            (chunk, runs)
+            (chunk, runs, Arc::clone(home))
         };
         let decoded = contain(|| Ok(chunk?.map(decode)));
         lock(&self.done).insert(number, decoded);
@@ -229,6 +238,7 @@ struct FileFeed<F: Format> {
     chunk: Option<Chunk<F>>,
     runs: VecDeque<Run<F::Record>>,
     delivered: usize,
+    home: Option<Home>,
     /// Its place counts while there is no chunk.
     position: Position,
 }
@@ -249,7 +259,8 @@ impl<F: Format> Feed<F::Record> for FileFeed<F> {
                 self.requested += 1;
                 let _threads_outlive_the_queue = self.pool.send(Arc::clone(&self.reading));
             }
-            let Some((chunk, runs)) = next.flatten() else { return Ok(Polled::Fetching) };
+            let Some((chunk, runs, home)) = next.flatten() else { return Ok(Polled::Fetching) };
+            self.home = Some(home);
             (self.chunk, self.runs, self.delivered) = (Some(chunk), runs.into(), 0);
         }
         let whole = self.runs[0].records.len() <= limit;
@@ -257,6 +268,10 @@ impl<F: Format> Feed<F::Record> for FileFeed<F> {
             if whole { self.runs.pop_front().unwrap_or_default() } else { self.runs[0].split_first(limit) };
         self.delivered = run.end();
         Ok(Polled::Ready(run.records, Vec::from_iter(run.bad)))
+    }
+
+    fn home(&self) -> Option<Home> {
+        self.home.clone()
     }
 
     fn position(&mut self, _: u64) -> Result<Vec<u8>> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::input::{Input, Place};
 use super::tap::{Nature, Parcel, Spout, Tap};
-use crate::config::MAX_BATCH;
+use crate::config::max_batch;
 use crate::connectors::format::{Chunker, Format};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -43,7 +43,7 @@ pub fn tap<F: Format>(input: Input, format: F) -> Tap<F::Record> {
 fn pour<F: Format>(mut reader: impl Read, chunker: &mut Chunker<F>, spout: &Spout<F::Record>) -> Result<()> {
     loop {
         while let Some(chunk) = chunker.cut()? {
-            for run in chunk.decode(MAX_BATCH) {
+            for run in chunk.decode(max_batch::<F::Record>()) {
                 spout.send(Parcel::Many(run.records));
                 run.bad.into_iter().for_each(|bad| spout.send(Parcel::Bad(Box::new(bad))));
             }
