@@ -1,5 +1,8 @@
 //! The pages of the manual. Their examples run with the tests.
 
+#[doc = include_str!("../docs/connectors.md")]
+pub mod connectors {}
+
 #[doc = include_str!("../docs/time.md")]
 pub mod time {}
 

@@ -11,9 +11,9 @@ use crate::config::require;
 use crate::error::{Error, Result};
 use crate::operators::join_kind::{FullOuter, Inner, JoinKind, LeftOuter, RightOuter};
 use crate::operators::key::KeySelector;
-use crate::runtime::plan::{Node, Role};
 use crate::operators::{LATE, MarkDetail, SidePort, interval_join, temporal_join};
 use crate::record::{Data, Either, Key};
+use crate::runtime::plan::{Node, Role};
 use crate::time::{Millis, Offset};
 use crate::window::Window;
 use crate::window::trigger::Trigger;
@@ -107,9 +107,18 @@ impl<K: Key, L: Data, R: Data> IntervalJoin<K, L, R> {
     fn of_kind<J: JoinKind<L, R>>(self) -> Stream<J::Out> {
         let Self { both, left_key, right_key, bounds } = self;
         let role = Role::operator(move |setup| {
-            interval_join::IntervalJoin::<K, L, R, J>::new((Arc::clone(&left_key), Arc::clone(&right_key)), bounds, setup)
+            interval_join::IntervalJoin::<K, L, R, J>::new(
+                Arc::clone(&left_key),
+                Arc::clone(&right_key),
+                bounds,
+                setup,
+            )
         });
-        let node = both.node_with("interval_join", format!("{} matches from {} ms to {} ms", J::NAME, bounds.0, bounds.1), role);
+        let node = both.node_with(
+            "interval_join",
+            format!("{} matches from {} ms to {} ms", J::NAME, bounds.0, bounds.1),
+            role,
+        );
         both.joined(node)
     }
 }

@@ -33,7 +33,10 @@ pub struct KeyedStream<K: Key, T> {
 }
 
 impl<K: Key, T: Send + 'static> KeyedStream<K, T> {
-    pub(super) fn new(stream: Stream<T>, selector: Arc<dyn KeySelector<T, K>>) -> Self where T: Clone {
+    pub(super) fn new(stream: Stream<T>, selector: Arc<dyn KeySelector<T, K>>) -> Self
+    where
+        T: Clone,
+    {
         let is_broadcast = stream.inputs.iter().any(|input| matches!(input.route, Route::Broadcast));
         let stream = if is_broadcast { stream.map(|record| record) } else { stream };
         let router = Arc::clone(&selector);
@@ -300,8 +303,7 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
     ) -> Stream<U> {
         self.stateful("rolling aggregate", &aggregate.name(), move |key, state, record, spent| {
             let accumulator = state.get_or_insert_with(|| aggregate.create());
-            aggregate.add(accumulator, &record).map_err(Error::user)?;
-            spent.discard(record);
+            aggregate::add_or_discard(&aggregate, accumulator, record, spent)?;
             Ok([result(key, aggregate.finish(accumulator.clone()).map_err(Error::user)?)])
         })
     }

@@ -120,7 +120,10 @@ impl<T: Send + 'static> Stream<T> {
     /// # Ok::<(), greenwave::Error>(())
     /// ```
     #[track_caller]
-    pub fn flat_map_into<U: Send + 'static>(self, function: impl Fn(T, &mut Emitter<'_, U>) + Send + Sync + 'static) -> Stream<U> {
+    pub fn flat_map_into<U: Send + 'static>(
+        self,
+        function: impl Fn(T, &mut Emitter<'_, U>) + Send + Sync + 'static,
+    ) -> Stream<U> {
         self.each_record("flat_map", move |record, time, out| {
             function(record, &mut Emitter { out, time });
             Ok(())

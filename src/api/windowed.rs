@@ -1,6 +1,7 @@
 //! A keyed stream cut into windows, and what can be computed for each.
 
 use std::cmp::Ordering;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,8 +18,10 @@ use crate::time::{Millis, describe, whole_millis};
 use crate::window::assigner::{Global, Layout, WindowAssigner};
 use crate::window::combine::Combine;
 use crate::window::contents::{Buffered, Eviction, Evictor, Folded, KeepLast};
+use crate::window::counted::Counted;
 use crate::window::grid::Grid;
 use crate::window::panes::{Panes, Windowing};
+use crate::window::sessions::Sessions;
 use crate::window::slices::{Piece, Slices};
 use crate::window::trigger::{EveryCount, Never, OnTime, Purging, Trigger, TriggerKind};
 use crate::window::{Window, WindowResult};
@@ -203,10 +206,31 @@ impl<K: Key, T: Data, W: Trigger<T>> WindowedStream<K, T, W> {
         let mut shape = format!("{}, {}, {}", assigner.describe(), aggregate.name(), trigger.describe());
         shape.extend((lateness > 0).then(|| format!(", lateness {}", describe(lateness))));
         shape.extend(eviction.as_ref().map(|eviction| format!(", {}", eviction.evictor.describe())));
-        let aggregate = Arc::new(aggregate);
+        let (aggregate, count) = (Arc::new(aggregate), trigger.as_count(false));
         let mut results = match (&layout, eviction) {
             (&Layout::Grid(grid), None) if const { A::COMMUTATIVE && matches!(W::KIND, TriggerKind::OnTime) } => {
                 sliced(keyed, aggregate, grid, lateness, shape + ", in slices")
+            }
+            (&Layout::Sessions(gap), None)
+                if const { matches!(W::KIND, TriggerKind::OnTime) } && lateness == 0 =>
+            {
+                let node = keyed.node("window", shape, move || Sessions {
+                    aggregate: Arc::clone(&aggregate),
+                    gap,
+                    types: PhantomData,
+                });
+                keyed.add(node)
+            }
+            (Layout::Global, None) if const { matches!(W::KIND, TriggerKind::Coarse) } && count.is_some() => {
+                let (size, emits_partial) = count.unwrap_or_default();
+                let counted = move || Counted {
+                    aggregate: Arc::clone(&aggregate),
+                    size,
+                    emits_partial,
+                    types: PhantomData,
+                };
+                let node = keyed.node("window", shape, counted);
+                keyed.add(node)
             }
             (Layout::Global, _) if !has_own_trigger => {
                 let windowing = Arc::new(Windowing { assigner, layout, trigger: Never, lateness });

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::time::Duration;
 
 use crate::error::{BoxError, Error};
-use crate::record::{Data, Items};
+use crate::record::{Data, Items, Spent};
 
 /// Folds records into an accumulator: Flink's `AggregateFunction`.
 ///
@@ -83,6 +83,22 @@ pub fn absorb<T, A: Aggregate<T>>(
         Some(accumulator) => aggregate.merge(accumulator, other).map_err(Error::user)?,
         None => *into = Some(other),
     }
+    Ok(())
+}
+
+/// Adds a record that nothing else needs.
+#[inline(always)]
+pub fn add_or_discard<T: Send + 'static, A: Aggregate<T>>(
+    aggregate: &A,
+    accumulator: &mut A::Accumulator,
+    record: T,
+    spent: &mut Spent<T>,
+) -> Result<(), Error> {
+    if A::KEEPS_RECORDS {
+        return aggregate.add_owned(accumulator, record).map_err(Error::user);
+    }
+    aggregate.add(accumulator, &record).map_err(Error::user)?;
+    spent.discard(record);
     Ok(())
 }
 

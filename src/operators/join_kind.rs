@@ -43,4 +43,3 @@ join_kind!(RightOuter, "right outer", (false, true), (Option<L>, R), |l, r| (Som
     Either::Right(r) => Some((None, r)), _ => None);
 join_kind!(FullOuter, "full outer", (true, true), (Option<L>, Option<R>), |l, r| (Some(l), Some(r)),
     Either::Left(l) => Some((Some(l), None)), Either::Right(r) => Some((None, Some(r))));
-

@@ -109,7 +109,13 @@ pub struct Scope<'a, K, T, I, O> {
     pub spent: &'a mut Spent<I>,
 }
 
-pub type ScopeOf<'a, L> = Scope<'a, <L as KeyedLogic>::Key, <L as KeyedLogic>::Token, <L as KeyedLogic>::In, <L as KeyedLogic>::Out>;
+pub type ScopeOf<'a, L> = Scope<
+    'a,
+    <L as KeyedLogic>::Key,
+    <L as KeyedLogic>::Token,
+    <L as KeyedLogic>::In,
+    <L as KeyedLogic>::Out,
+>;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Header {
@@ -203,7 +209,14 @@ impl<L: KeyedLogic> Keyed<L> {
         call(
             &mut self.logic,
             state,
-            &mut Scope { key, time, watermark: self.watermark, timers: &mut self.timers, out, spent: &mut self.spent },
+            &mut Scope {
+                key,
+                time,
+                watermark: self.watermark,
+                timers: &mut self.timers,
+                out,
+                spent: &mut self.spent,
+            },
         )?;
         self.journal.changed(slot);
         self.live_keys -= usize::from(self.logic.is_empty(state));
@@ -258,7 +271,8 @@ impl<L: KeyedLogic> Keyed<L> {
                 Element::Record(record, time) => match self.slots.get(input.taken() - 1) {
                     Some(&slot) => {
                         if size_of::<L::State>() > 16 {
-                            self.table.fetch(self.slots.get(input.taken() + AHEAD / 4).copied().unwrap_or(slot));
+                            self.table
+                                .fetch(self.slots.get(input.taken() + AHEAD / 4).copied().unwrap_or(slot));
                         }
                         self.with_key(slot, time, out, |logic, state, scope| {
                             logic.on_record(record, state, scope)

@@ -104,14 +104,17 @@ impl<T: Send + 'static> Output<T> {
         }
     }
 
+    /// An allocator reuses buffers of few sizes while they are still in the cache.
     pub fn reserve(&mut self, records: usize) {
-        self.batch.records.reserve(records);
-        self.batch.times.reserve(if self.has_times { records } else { 0 });
+        let length = self.batch.records.len();
+        let more = if records == 0 { 0 } else { (length + records).next_power_of_two() - length };
+        self.batch.records.reserve_exact(more);
+        self.batch.times.reserve_exact(if self.has_times { more } else { 0 });
     }
 
     /// Saves growing the batch step by step.
     pub fn expect_as_much_as_before(&mut self) {
-        self.reserve(self.last_size + self.last_size / 8);
+        self.reserve(self.last_size);
     }
 
     /// Emits a whole batch, first in its step. Side outputs do not get its watermarks.
@@ -188,7 +191,8 @@ impl<T: Send + 'static> Output<T> {
     /// Hands over what has been emitted, by port. The main output is port 0.
     pub fn take(&mut self) -> impl Iterator<Item = (usize, AnyBatch)> {
         let partition = self.partition;
-        self.last_size = Some(self.batch.records.len()).filter(|&size| size > 0).unwrap_or(self.last_size / 2);
+        self.last_size =
+            Some(self.batch.records.len()).filter(|&size| size > 0).unwrap_or(self.last_size / 2);
         let sides = self.sides.iter_mut().map(move |(_, side)| side.take(partition));
         let ports = [self.batch.take(partition)].into_iter().chain(sides).enumerate();
         ports.filter_map(|(port, batch)| Some((port, batch?)))

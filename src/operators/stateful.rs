@@ -29,7 +29,9 @@ where
 
     #[inline(always)]
     fn on_record(&mut self, record: T, state: &mut Option<S>, scope: &mut ScopeOf<'_, Self>) -> Result<()> {
-        (self.0)(scope.key, state, record, scope.spent)?.into_iter().for_each(|result| scope.out.push(result, scope.time));
+        (self.0)(scope.key, state, record, scope.spent)?
+            .into_iter()
+            .for_each(|result| scope.out.push(result, scope.time));
         Ok(())
     }
 

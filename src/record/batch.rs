@@ -47,7 +47,8 @@ impl<R> Batch<R> {
             records: change(self.records),
             times: self.times,
             marks: self.marks,
-            partition: self.partition, home: self.home,
+            partition: self.partition,
+            home: self.home,
         }
     }
 }
@@ -83,7 +84,7 @@ impl AnyBatch {
         Self { records: AnyItems { len: 0, items: None }, times: Vec::new(), marks, partition: 0, home: None }
     }
 
-    pub fn len(&self) -> usize {
+    pub fn record_count(&self) -> usize {
         self.records.len
     }
 
@@ -132,6 +133,23 @@ impl<T> Cursor<T> {
         let next_mark_at = batch.marks.first().map_or(usize::MAX, |mark| mark.position);
         let (records, marks) = (batch.records.into_iter(), batch.marks.into_iter());
         Self { records, times: batch.times, marks, position: 0, next_mark_at }
+    }
+
+    /// The records before the next watermark, and their timestamps.
+    #[inline]
+    pub fn run(&self) -> (&[T], &[Millis]) {
+        let length = self.records.len().min(self.next_mark_at - self.position);
+        (&self.records.as_slice()[..length], &self.times[self.position..][..length])
+    }
+
+    /// Takes some of the records that `run` has shown.
+    #[inline]
+    pub fn take_run(&mut self, count: usize) -> impl Iterator<Item = (T, Millis)> {
+        self.position += count;
+        self.times[self.position - count..self.position]
+            .iter()
+            .zip(&mut self.records)
+            .map(|(&time, record)| (record, time))
     }
 
     /// Whether only watermarks are left.

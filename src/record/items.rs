@@ -80,6 +80,13 @@ impl<T> Drop for Items<T> {
 /// The values of an [`Items`], in order.
 pub struct Drain<T>(std::vec::IntoIter<T>);
 
+impl<T> Drain<T> {
+    #[inline]
+    pub fn as_slice(&self) -> &[T] {
+        self.0.as_slice()
+    }
+}
+
 impl<T> Default for Drain<T> {
     fn default() -> Self {
         Self(Vec::new().into_iter())

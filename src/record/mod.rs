@@ -47,6 +47,29 @@ pub enum Either<L, R> {
     Right(R),
 }
 
+impl<L, R> Either<L, R> {
+    /// Borrows the record.
+    #[inline]
+    pub fn as_ref(&self) -> Either<&L, &R> {
+        match self {
+            Self::Left(left) => Either::Left(left),
+            Self::Right(right) => Either::Right(right),
+        }
+    }
+
+    /// The record, if it is from the left.
+    #[inline]
+    pub fn left(self) -> Option<L> {
+        if let Self::Left(left) = self { Some(left) } else { None }
+    }
+
+    /// The record, if it is from the right.
+    #[inline]
+    pub fn right(self) -> Option<R> {
+        if let Self::Right(right) = self { Some(right) } else { None }
+    }
+}
+
 /// A piece of input that could not be decoded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -11,7 +11,9 @@ const FEW_OWNERS: usize = 4;
 pub fn by_moving<T: Send + 'static>(batch: AnyBatch, owners: &[u8], count: usize) -> Vec<AnyBatch> {
     let mut batch = batch.typed::<T>();
     let shares = shares(owners, count);
-    let mut parts = Vec::from_iter(shares.iter().map(|share| Items::from(Vec::with_capacity(room(share)))));
+    let mut parts = Vec::from_iter(
+        shares.iter().map(|share| Items::from(Vec::with_capacity(share.len().next_power_of_two()))),
+    );
     for (&owner, record) in owners.iter().zip(std::mem::take(&mut batch.records)) {
         parts[usize::from(owner)].push(record);
     }
@@ -24,13 +26,16 @@ pub fn by_cloning<T: Clone + Send + 'static>(batch: AnyBatch, owners: &[u8], cou
         return by_moving::<T>(batch, owners, count);
     }
     let batch = batch.typed::<T>();
-    shares(owners, count).iter().map(|share| part(&batch, share, pick(&batch.records, share).into())).collect()
+    shares(owners, count)
+        .iter()
+        .map(|share| part(&batch, share, pick(&batch.records, share).into()))
+        .collect()
 }
 
 /// For each owner, the places of its records.
 fn shares(owners: &[u8], count: usize) -> Vec<Vec<u32>> {
     let share_of = |wanted: usize| {
-        let (mut share, mut length) = (vec![0; owners.len()], 0);
+        let (mut share, mut length) = (vec![0; owners.len().next_power_of_two()], 0);
         for (place, &owner) in (0..).zip(owners) {
             share[length] = place;
             length += usize::from(owner == wanted as u8);
@@ -46,13 +51,8 @@ fn shares(owners: &[u8], count: usize) -> Vec<Vec<u32>> {
     shares
 }
 
-/// Buffers of few sizes are reused by the allocator while they are still in the cache.
-fn room(share: &[u32]) -> usize {
-    share.len().next_multiple_of(share.len().next_power_of_two().div_ceil(4))
-}
-
 fn pick<T: Clone>(values: &[T], share: &[u32]) -> Vec<T> {
-    let mut picked = Vec::with_capacity(room(share));
+    let mut picked = Vec::with_capacity(share.len().next_power_of_two());
     picked.extend(share.iter().map(|&place| values[place as usize].clone()));
     picked
 }
@@ -68,5 +68,12 @@ fn part<T: Send + 'static>(whole: &Batch<Items<T>>, share: &[u32], records: Item
         Mark { position, ..*mark }
     };
     let times = if whole.times.is_empty() { Vec::new() } else { pick(&whole.times, share) };
-    Batch { records, times, marks: whole.marks.iter().map(moved).collect(), partition: whole.partition, home: whole.home.clone() }.erase()
+    Batch {
+        records,
+        times,
+        marks: whole.marks.iter().map(moved).collect(),
+        partition: whole.partition,
+        home: whole.home.clone(),
+    }
+    .erase()
 }

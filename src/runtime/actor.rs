@@ -68,9 +68,9 @@ impl Instance {
     fn receive(&mut self, mail: Mail) -> Result<()> {
         let Wiring { inbox, outbox, doorbell, .. } = &mut self.wiring;
         match mail {
-            Mail::Item { channel, item } => inbox.push(channel, item),
+            Mail::Item { channel, item } => inbox.push(channel, item.open()),
             Mail::Credit { channel } => outbox.return_credit(channel),
-            Mail::Spent(records) => drop(records),
+            Mail::Spent(records) => drop(records.open()),
             Mail::Wake => _ = doorbell.is_ringing.swap(false, Ordering::AcqRel),
             Mail::Abandon(checkpoint) => inbox.abandon(checkpoint),
             Mail::Command(command) => self.task.on_command(command)?,
@@ -107,11 +107,10 @@ impl Instance {
     fn handle(&mut self, arrival: Arrival, now: Millis) -> Result<()> {
         let Wiring { inbox, outbox, link, .. } = &mut self.wiring;
         // Consumers must hear that this instance is active before they get its records.
-        if self
-            .task
-            .is_idle()
-            .map_or(!inbox.is_idle(), |_| matches!(&arrival, Arrival::Batch(batch) if batch.len() > 0))
-        {
+        if self.task.is_idle().map_or(
+            !inbox.is_idle(),
+            |_| matches!(&arrival, Arrival::Batch(batch) if batch.record_count() > 0),
+        ) {
             outbox.set_idle(false);
         }
         let step = &mut Step { now, outbox };
@@ -247,9 +246,7 @@ impl Handler<Mail> for OperatorActor {
     type Result = ();
 
     fn handle(&mut self, mail: Mail, context: &mut Context<Self>) {
-        let mut mail = Some(mail);
-        self.guarded(context, |instance| mail.take().map_or(Ok(()), |mail| instance.receive(mail)));
-        let _already_failed = contain_drop(mail);
+        self.guarded(context, |instance| instance.receive(mail));
         self.work(context);
     }
 }

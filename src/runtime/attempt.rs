@@ -182,7 +182,8 @@ impl Builder<'_> {
                 for receiver in if matches!(input.route, Route::Forward) { next..next + 1 } else { all } {
                     let crosses_threads = receiver - layout.places[node].first_instance != index;
                     let incoming = ends[receiver].0.next_channel();
-                    let outgoing = ends[sender].1.add_channel(actors[receiver].clone(), incoming, crosses_threads);
+                    let outgoing =
+                        ends[sender].1.add_channel(actors[receiver].clone(), incoming, crosses_threads);
                     ends[receiver].0.add_channel(actors[sender].clone(), outgoing, input, crosses_threads);
                 }
                 let carries_partitions = layout.places[node].partitions.is_some();

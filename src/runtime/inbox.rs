@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use actix::Recipient;
 
-use super::link::{Cut, Item, Mail};
+use super::link::{Cut, Item, Mail, Sealed};
 use super::plan::Input;
 use crate::config::CheckpointMode;
 use crate::record::{AnyBatch, Home, Signal};
@@ -67,9 +67,15 @@ impl Inbox {
         self.channels.len()
     }
 
-    pub fn add_channel(&mut self, sender: Recipient<Mail>, number: usize, input: &Input, crosses_threads: bool) {
+    pub fn add_channel(
+        &mut self,
+        sender: Recipient<Mail>,
+        number: usize,
+        input: &Input,
+        crosses_threads: bool,
+    ) {
         let maker = sender.clone();
-        let home = crosses_threads.then(|| Arc::new(move |spent| maker.do_send(Mail::Spent(spent))) as Home);
+        let home = crosses_threads.then(|| Arc::new(move |spent| maker.do_send(Mail::Spent(Sealed::new(spent)))) as Home);
         let (convert, holds_time, queue) = (input.convert, input.holds_time, VecDeque::new());
         self.channels.push(Channel {
             sender,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use actix::{Message, Recipient};
 
-use crate::error::Error;
+use crate::error::{Error, contain_drop};
 use crate::record::{AnyBatch, Counters, Counts, Signal};
 use crate::state::{Outcome, Part};
 use crate::time::Millis;
@@ -20,19 +20,39 @@ pub enum Item {
     End,
 }
 
+/// Users' values in a mailbox. Mail that is never read is dropped by whichever thread lets go of the
+/// mailbox last, and a panic there must not reach that thread.
+pub struct Sealed<T>(Option<T>);
+
+impl<T> Sealed<T> {
+    pub fn new(contents: T) -> Self {
+        Self(Some(contents))
+    }
+
+    pub fn open(mut self) -> T {
+        self.0.take().expect("only opening empties it")
+    }
+}
+
+impl<T> Drop for Sealed<T> {
+    fn drop(&mut self) {
+        let _attempt_is_over = self.0.take().map(contain_drop);
+    }
+}
+
 /// What an operator actor receives. Channels are numbered by the actor that gets the message.
 #[derive(Message)]
 #[rtype("()")]
 pub enum Mail {
     Item {
         channel: usize,
-        item: Item,
+        item: Sealed<Item>,
     },
     Credit {
         channel: usize,
     },
     /// Records that this thread made, to be dropped here.
-    Spent(Box<dyn Send>),
+    Spent(Sealed<Box<dyn Send>>),
     /// Something that the task waits for may have happened.
     Wake,
     /// Tells a source to send a barrier.

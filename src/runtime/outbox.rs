@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use actix::Recipient;
 
-use super::link::{Cut, Item, Mail};
+use super::link::{Cut, Item, Mail, Sealed};
 use super::plan::{Duplicate, Input, Route};
 use crate::record::{AnyBatch, Signal};
 use crate::state::Shard;
@@ -90,7 +90,7 @@ impl Outbox {
         let count = channels.len();
         let parts = match &edge.input.route {
             _ if count == 1 => return self.push(channels.start, Item::Batch(batch)),
-            _ if batch.len() == 0 => (0..count)
+            _ if batch.record_count() == 0 => (0..count)
                 .map(|_| AnyBatch::of_marks(batch.marks.iter().map(|mark| mark.watermark)))
                 .collect(),
             Route::Keyed(owners) => {
@@ -102,8 +102,8 @@ impl Outbox {
                 (1..=count).map(|number| share(&mut rest, number == count, duplicate)).collect()
             }
             Route::Forward | Route::Rebalance => {
-                let turns = (0..count).cycle().skip(edge.next_in_turn).take(batch.len());
-                edge.next_in_turn = (edge.next_in_turn + batch.len()) % count;
+                let turns = (0..count).cycle().skip(edge.next_in_turn).take(batch.record_count());
+                edge.next_in_turn = (edge.next_in_turn + batch.record_count()) % count;
                 (edge.input.scatter)(batch, &Vec::from_iter(turns.map(|turn| turn as u8)), count)
             }
         };
@@ -152,7 +152,7 @@ impl Outbox {
         {
             *credits -= cost;
             self.waiting -= 1;
-            receiver.do_send(Mail::Item { channel: *number, item });
+            receiver.do_send(Mail::Item { channel: *number, item: Sealed::new(item) });
         }
     }
 }

@@ -105,7 +105,14 @@ pub struct Input {
 
 impl Input {
     pub fn new<T: Send + 'static>(from: NodeId, port: usize) -> Self {
-        Self { from, port, route: Route::Forward, scatter: scatter::by_moving::<T>, convert: None, holds_time: true }
+        Self {
+            from,
+            port,
+            route: Route::Forward,
+            scatter: scatter::by_moving::<T>,
+            convert: None,
+            holds_time: true,
+        }
     }
 }
 

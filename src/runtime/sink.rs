@@ -160,7 +160,7 @@ impl<T: Send + 'static> Task for SinkTask<T> {
     }
 
     fn on_batch(&mut self, batch: AnyBatch, _: &mut Step<'_>) -> Result<()> {
-        if batch.len() == 0 { Ok(()) } else { self.order(Order::Write(batch.typed().records)) }
+        if batch.record_count() == 0 { Ok(()) } else { self.order(Order::Write(batch.typed().records)) }
     }
 
     fn on_command(&mut self, command: Command) -> Result<()> {

@@ -163,7 +163,7 @@ impl BatchSizer {
             self.recent_records >>= halvings.min(31);
             self.since = now;
         }
-        1 + self.recent_records / 64
+        1 << (1 + self.recent_records / 48).ilog2()
     }
 }
 
@@ -233,8 +233,10 @@ impl<T: Send + 'static> SourceTask<T> {
 
     /// How many records the next batch may have, if any may go now.
     fn limit(&mut self, now: Millis) -> Option<usize> {
-        let size =
-            self.settings.batch_size.unwrap_or_else(|| self.sizer.size(now).min(self.settings.max_batch::<T>()));
+        let size = self
+            .settings
+            .batch_size
+            .unwrap_or_else(|| self.sizer.size(now).min(self.settings.max_batch::<T>()));
         let allowance =
             self.pacing.rate.as_ref().filter(|_| self.stop.is_none()).map(|rate| lock(rate).allowance());
         self.rate_allows_at = allowance.and_then(Result::err).map(|wait| now.saturating_add(wait));
@@ -286,7 +288,11 @@ impl<T: Send + 'static> SourceTask<T> {
         self.sizer.recent_records += count;
         self.output.counters.records_in.add(count as u64);
         self.output.partition = partition.id;
-        self.output.forward(Batch { records, home: partition.feed.as_ref().and_then(|feed| feed.home()), ..Batch::default() });
+        self.output.forward(Batch {
+            records,
+            home: partition.feed.as_ref().and_then(|feed| feed.home()),
+            ..Batch::default()
+        });
         for record in bad {
             self.output.push_side(BAD, record, START_OF_TIME).map_err(Error::data)?;
             self.output.counters.bad.add(1);

@@ -92,6 +92,13 @@ pub struct Workplace {
 impl Workplace {
     pub fn output<T: Send + 'static>(&self) -> Output<T> {
         let Link { label, counters, .. } = self.link.clone();
-        Output::new(&self.setup, label, &self.sides, self.has_timestamps, self.settings.max_batch::<T>(), counters)
+        Output::new(
+            &self.setup,
+            label,
+            &self.sides,
+            self.has_timestamps,
+            self.settings.max_batch::<T>(),
+            counters,
+        )
     }
 }

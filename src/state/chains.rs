@@ -59,7 +59,7 @@ impl Head {
     /// Makes a link the newest of its chain.
     #[inline(always)]
     fn attach<V>(&mut self, link: &mut Link<V>, number: u32, first: u32) {
-        link.tag = link.tag & !HAS_KIN | u32::from(self.may_hold(link.tag, first)) * HAS_KIN;
+        link.tag = (link.tag & !HAS_KIN) | (u32::from(self.may_hold(link.tag, first)) * HAS_KIN);
         self.filter = (self.filter * u32::from(self.newest >= first)) | fingerprint(link.tag);
         link.earlier = std::mem::replace(&mut self.newest, number);
     }
@@ -110,11 +110,25 @@ impl<V> Chains<V> {
         number
     }
 
-    /// Visits the links with this hash, newest first.
+    /// The newest link in the chain for a hash, and whether any in that chain may have the hash.
     #[inline(always)]
-    pub fn visit(&mut self, hash: u32, mut visit: impl FnMut(u32, &mut Link<V>)) {
+    pub fn head(&self, hash: u32) -> (u32, bool) {
         let head = self.heads[self.place(hash)];
-        let mut number = if head.may_hold(hash, self.first) { head.newest } else { return };
+        (head.newest, head.may_hold(hash, self.first))
+    }
+
+    /// Takes one step down a chain if this link has another hash. It does so without a branch.
+    #[inline(always)]
+    pub fn skip_stranger(&self, number: u32, hash: u32) -> u32 {
+        let link = self.links.get(number.wrapping_sub(self.first) as usize);
+        link.map_or(number, |link| {
+            std::hint::select_unpredictable((link.tag ^ hash) & HASH == 0, number, link.earlier)
+        })
+    }
+
+    /// Visits the links with this hash, from `number` to the oldest.
+    #[inline(always)]
+    pub fn visit(&mut self, mut number: u32, hash: u32, mut visit: impl FnMut(u32, &mut Link<V>)) {
         while let Some(link) = self.get_mut(number) {
             if (link.tag ^ hash) & HASH == 0 {
                 visit(number, link);
@@ -132,13 +146,16 @@ impl<V> Chains<V> {
         prefetch_index(&self.heads, self.place(hash));
     }
 
-    /// Likewise its newest link, once the head is there.
+    /// Likewise a link.
     #[inline(always)]
-    pub fn fetch_link(&self, hash: u32) {
-        let head = self.heads[self.place(hash)];
-        let at = (head.newest.wrapping_sub(self.first) * u32::from(head.may_hold(hash, self.first))) as usize;
+    pub fn fetch_link(&self, number: u32) {
+        let at = number.saturating_sub(self.first) as usize;
         let (older, newer) = self.links.as_slices();
-        let (part, at) = std::hint::select_unpredictable(at < older.len(), (older, at), (newer, at.wrapping_sub(older.len())));
+        let (part, at) = std::hint::select_unpredictable(
+            at < older.len(),
+            (older, at),
+            (newer, at.wrapping_sub(older.len())),
+        );
         prefetch_index(part, at);
     }
 
@@ -162,7 +179,8 @@ impl<V> Chains<V> {
         self.links.retain(keep);
         self.links.shrink_to((self.links.len() + more) * 2);
         self.heads = Vec::new();
-        self.heads = vec![Head::default(); ((self.links.len() + more) * 2).next_power_of_two().max(FEWEST_HEADS)];
+        self.heads =
+            vec![Head::default(); ((self.links.len() + more) * 2).next_power_of_two().max(FEWEST_HEADS)];
         self.first = 1;
         let mask = self.heads.len() - 1;
         for (number, link) in (1..).zip(&mut self.links) {

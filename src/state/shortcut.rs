@@ -6,7 +6,9 @@ use foldhash::fast::RandomState;
 
 use super::Slot;
 
-/// One key per cell, and no probing: a key that lost its cell is looked up in the table.
+const FREE: u16 = u16::MAX;
+
+/// A key has a cell and may use the one beside it. One that finds both taken is looked up in the table.
 #[derive(Default)]
 pub struct Shortcut {
     cells: Vec<u16>,
@@ -23,11 +25,18 @@ impl Shortcut {
         slots: &mut [Slot],
         holds: impl Fn(Slot, &K) -> bool,
     ) -> usize {
-        let (Some(mask), hasher, count) = (self.cells.len().checked_sub(1), self.hasher.clone(), slots.len()) else { return 0 };
+        let (Some(mask), hasher, count) = (self.cells.len().checked_sub(1), self.hasher.clone(), slots.len())
+        else {
+            return 0;
+        };
         for (done, (key, slot)) in keys.zip(slots).enumerate() {
-            *slot = self.cells[hasher.hash_one(key) as usize & mask].into();
+            let place = hasher.hash_one(key) as usize;
+            *slot = self.cells[place & mask].into();
             if !holds(*slot, key) {
-                return done;
+                *slot = self.cells[(place ^ 1) & mask].into();
+                if !holds(*slot, key) {
+                    return done;
+                }
             }
         }
         count
@@ -38,24 +47,19 @@ impl Shortcut {
     pub fn learn<K: Hash>(&mut self, key: &K, slot: Slot) {
         self.misses += 1;
         let place = self.hasher.hash_one(key) as usize & self.cells.len().wrapping_sub(1);
-        self.cells.get_mut(place).into_iter().for_each(|cell| *cell = slot as u16);
+        if let Some(&cell) = self.cells.get(place) {
+            self.cells[place ^ usize::from(cell != FREE)] = slot as u16;
+        }
     }
 
-    /// Grows with the table. Once misses have cost more than a rebuild would, it also tries another
-    /// seed, and keeps the one under which fewer keys collide.
-    pub fn tune<'a, K: Hash + 'a>(&mut self, count: usize, keys: impl Iterator<Item = (Slot, &'a K)> + Clone) {
-        let size = (count * 16).next_power_of_two().min(1 << 16);
+    /// Starts afresh, with another seed, when the table has grown or misses have cost more than that would.
+    pub fn tune<'a, K: Hash + 'a>(&mut self, count: usize, keys: impl Iterator<Item = (Slot, &'a K)>) {
+        let size = (count * 16).next_power_of_two().clamp(16, 1 << 16);
         if size <= self.cells.len() && self.misses < 4 * count + 64 {
             return;
         }
-        let build = |hasher: RandomState| {
-            let (mut cells, mut collisions) = (vec![u16::MAX; size], 0);
-            for (slot, key) in keys.clone() {
-                let cell = &mut cells[hasher.hash_one(key) as usize & (size - 1)];
-                collisions += usize::from(std::mem::replace(cell, slot as u16) != u16::MAX);
-            }
-            (collisions, Self { cells, hasher, misses: 0 })
-        };
-        *self = std::cmp::min_by_key(build(self.hasher.clone()), build(RandomState::default()), |built| built.0).1;
+        *self = Self { cells: vec![FREE; size], ..Self::default() };
+        keys.for_each(|(slot, key)| self.learn(key, slot));
+        self.misses = 0;
     }
 }

@@ -47,7 +47,7 @@ impl<K: Ord + Copy, V> SortedMap<K, V> {
         matches!(self, Self::Empty)
     }
 
-    #[inline]
+    #[inline(always)]
     fn view(&self) -> Either<&[(K, V)], &BTreeMap<K, V>> {
         match self {
             Self::Empty => Either::Left(&[]),
@@ -125,6 +125,15 @@ impl<K: Ord + Copy, V> SortedMap<K, V> {
         }
     }
 
+    /// As `remove`, without the cost of moving the value out.
+    #[inline(always)]
+    pub fn delete(&mut self, key: K) {
+        match self {
+            Self::One((only, _)) if *only == key => *self = Self::Empty,
+            _ => drop(self.remove_from_several(key)),
+        }
+    }
+
     fn remove_from_several(&mut self, key: K) -> Option<V> {
         let (value, left) = match self {
             Self::List(entries) => {
@@ -154,18 +163,18 @@ impl<K: Ord + Copy, V> SortedMap<K, V> {
         }
     }
 
-    #[inline]
-    pub fn first_key(&self) -> Option<K> {
+    #[inline(always)]
+    pub fn first(&self) -> Option<(K, &V)> {
         match self.view() {
-            Either::Left(entries) => entries.first().map(|entry| entry.0),
-            Either::Right(tree) => tree.keys().next().copied(),
+            Either::Left(entries) => entries.first().map(|(key, value)| (*key, value)),
+            Either::Right(tree) => tree.first_key_value().map(|(key, value)| (*key, value)),
         }
     }
 
     /// Removes the first entry if its key passes the test.
     #[inline]
     pub fn pop_first_if(&mut self, test: impl FnOnce(K) -> bool) -> Option<(K, V)> {
-        let key = self.first_key().filter(|&key| test(key))?;
+        let key = self.first().map(|first| first.0).filter(|&key| test(key))?;
         Some((key, self.remove(key)?))
     }
 

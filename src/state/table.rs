@@ -55,7 +55,16 @@ pub struct KeyTable<K, S> {
 impl<K, S> Default for KeyTable<K, S> {
     fn default() -> Self {
         let (entries, hasher, vacant, hashes, shortcut) = Default::default();
-        Self { index: vec![Group::default(); 2], slot_mask: 15, used_cells: 0, entries, vacant, hasher, hashes, shortcut }
+        Self {
+            index: vec![Group::default(); 2],
+            slot_mask: 15,
+            used_cells: 0,
+            entries,
+            vacant,
+            hasher,
+            hashes,
+            shortcut,
+        }
     }
 }
 
@@ -105,7 +114,8 @@ impl<K: Hash + Eq + Clone, S: Default> KeyTable<K, S> {
                 done += 1;
             }
         }
-        let keys = (0..).zip(self.entries.iter()).filter_map(|(slot, entry)| Some((slot, &entry.as_ref()?.0)));
+        let keys =
+            (0..).zip(self.entries.iter()).filter_map(|(slot, entry)| Some((slot, &entry.as_ref()?.0)));
         self.shortcut.tune(self.entries.len(), keys);
     }
 

@@ -96,7 +96,11 @@ impl<T: Copy> TimerQueue<T> {
         let at = *self.places.entry(number).or_insert_with(|| {
             let at = self.vacant.pop().unwrap_or(self.buckets.len());
             let bucket = Bucket { number, earliest: time, timers: std::mem::take(&mut self.spare) };
-            if at < self.buckets.len() { self.buckets[at] = bucket } else { self.buckets.push(bucket) }
+            if at < self.buckets.len() {
+                self.buckets[at] = bucket
+            } else {
+                self.buckets.push(bucket)
+            }
             at
         });
         self.recent[number as u8 as usize] = at as u32;

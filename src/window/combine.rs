@@ -118,7 +118,8 @@ impl<K: Key, T: Data, A: Aggregate<T>> Combine<K, T, A> {
             let mut wider = Items::from(vec![None; length * LANES]);
             for (row, slots) in self.filled.iter().enumerate() {
                 for &slot in slots {
-                    wider[row * length + slot as usize] = self.accumulators[row * self.row_length + slot as usize].take();
+                    wider[row * length + slot as usize] =
+                        self.accumulators[row * self.row_length + slot as usize].take();
                 }
             }
             (self.accumulators, self.row_length) = (wider, length);
@@ -150,13 +151,20 @@ impl<K: Key, T: Data, A: Aggregate<T>> Combine<K, T, A> {
     fn add_run(&mut self, records: &[T], times: &[Millis], from: usize) -> Result<usize> {
         // The multiplication divides exactly as long as `offset * unit` fits 63 bits.
         let unit = self.unit as u64;
-        let (reciprocal, ring_offset) = ((1u64 << 63).div_ceil(unit), unit.saturating_mul(self.first_row as u64));
+        let (reciprocal, ring_offset) =
+            ((1u64 << 63).div_ceil(unit), unit.saturating_mul(self.first_row as u64));
         let span = unit.saturating_mul(LANES as u64).min(((1 << 63) / unit).saturating_sub(ring_offset));
-        let Some((base, end)) = self.base.and_then(|base| Some((base, base.checked_add_unsigned(span)?))) else { return Ok(0) };
+        let Some((base, end)) = self.base.and_then(|base| Some((base, base.checked_add_unsigned(span)?)))
+        else {
+            return Ok(0);
+        };
         let start = base.max(self.watermark.max(self.floor).saturating_add(1)).min(end);
         let (width, shift) = (end.abs_diff(start), start.abs_diff(base).saturating_add(ring_offset));
-        let (aggregate, accumulators, row_length) = (&*self.aggregate, &mut self.accumulators[..], self.row_length);
-        for (added, ((record, &time), &slot)) in records.iter().zip(times).zip(&self.slots[from..]).enumerate() {
+        let (aggregate, accumulators, row_length) =
+            (&*self.aggregate, &mut self.accumulators[..], self.row_length);
+        for (added, ((record, &time), &slot)) in
+            records.iter().zip(times).zip(&self.slots[from..]).enumerate()
+        {
             let offset = time.wrapping_sub(start) as u64;
             if offset >= width {
                 return Ok(added);

@@ -232,7 +232,7 @@ impl<K: Key, T: Send + 'static, W: Trigger<T>, C: Contents<T>> Panes<K, T, W, C>
         }
         self.act(action, pane, window, scope)?;
         if self.is_spent(pane) {
-            panes.remove(bounds(window));
+            panes.delete(bounds(window));
         } else {
             self.watch(pane, window, clock_timer, scope.timers);
         }
@@ -304,7 +304,7 @@ impl<K: Key, T: Send + 'static, W: Trigger<T>, C: Contents<T>> KeyedLogic for Pa
         }
         if expires || self.is_spent(pane) {
             scope.out.counters.unfilled.add(self.windowing.trigger.unfired(&pane.trigger));
-            panes.remove(at);
+            panes.delete(at);
         } else {
             self.watch(pane, window, clock_timer, scope.timers);
         }

@@ -97,6 +97,12 @@ pub trait Trigger<T>: Send + Sync + 'static {
         false
     }
 
+    /// If all it does is empty its window every so many records: how many, and whether it emits the rest.
+    #[doc(hidden)]
+    fn as_count(&self, _is_purging: bool) -> Option<(u64, bool)> {
+        None
+    }
+
     #[doc(hidden)]
     fn check(&self) -> Result<()> {
         Ok(())
@@ -211,6 +217,10 @@ impl<T> Trigger<T> for EveryCount {
 
     fn describe(&self) -> String {
         format!("firing every {} records", self.count)
+    }
+
+    fn as_count(&self, is_purging: bool) -> Option<(u64, bool)> {
+        is_purging.then_some((self.count, self.emits_partial))
     }
 
     fn check(&self) -> Result<()> {
@@ -348,6 +358,10 @@ impl<T, W: Trigger<T>> Trigger<T> for Purging<W> {
 
     fn needs_timestamps(&self) -> bool {
         self.0.needs_timestamps()
+    }
+
+    fn as_count(&self, _: bool) -> Option<(u64, bool)> {
+        self.0.as_count(true)
     }
 
     fn check(&self) -> Result<()> {

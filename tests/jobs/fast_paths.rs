@@ -76,3 +76,28 @@ fn when_keys_hardly_repeat_and_combining_stops() {
         compare(seed, 80_000, 100_000);
     }
 }
+
+/// With another trigger or an evictor that changes nothing, the engine must use one pane per window.
+#[test]
+fn plain_sessions_and_count_windows_give_what_panes_give() {
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (gap, disorder) = (ms(random.u64(1..12)), random.i64(1..400));
+        let reading =
+            |time: i64| (random.u8(..2).to_string(), time * 3 - random.i64(0..disorder), random.i64(0..99));
+        let job = Job::new("test").parallelism(2);
+        let readings = job.collection((0..400).map(reading));
+        let keyed = || by_key(readings.clone(), if seed % 2 == 0 { 5 } else { 2000 });
+        let sessions = || keyed().window(Session::with_gap(gap));
+        let results = [
+            sessions().sum(|it| it.2),
+            sessions().trigger(Purging(OnTime)).sum(|it| it.2),
+            keyed().count_window(7).emit_partial().sum(|it| it.2),
+            keyed().count_window(7).emit_partial().evictor(KeepLast(7)).sum(|it| it.2),
+        ]
+        .map(rows);
+        job.run().unwrap();
+        assert_eq!(sorted(&results[0]), sorted(&results[1]), "seed {seed}");
+        assert_eq!(sorted(&results[2]), sorted(&results[3]), "seed {seed}");
+    }
+}

@@ -82,7 +82,8 @@ fn a_panic_names_the_line_that_added_its_step() {
 fn mistakes_are_refused_before_any_record_moves() {
     let readings = |job: &Job| job.collection([at("a", 1)]).inspect(|_| panic!("a record moved"));
     let windows = |job: &Job| by_key(readings(job), 0).window(Tumbling::of(ms(5))).count();
-    let mistakes: [(&dyn Fn(&Job), &str); 11] = [
+    type Build<'a> = &'a dyn Fn(&Job);
+    let mistakes: [(Build<'_>, &str); 11] = [
         (&|_| {}, "the job is empty"),
         (&|job| drop(readings(job)), "goes nowhere"),
         (

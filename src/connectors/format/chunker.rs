@@ -61,6 +61,7 @@ impl<F: Format> Chunk<F> {
         let (newline, counted, (open, done)) =
             (self.reader.newline(), (0, self.start.lines), Default::default());
         let mut runs = Runs { bytes, origin, max_line: *max_line, batch_size, newline, counted, open, done };
+        runs.reserve((bytes.len() / 32).next_power_of_two());
         if self.end.is_in_overlong {
             runs.refuse_overlong(0..bytes.len(), bytes.len());
         } else {

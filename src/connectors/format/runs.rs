@@ -79,19 +79,27 @@ impl<T> Runs<'_, T> {
         next: usize,
         decode: impl FnOnce() -> Result<Option<T>, Fault>,
     ) {
-        if span.len() > self.max_line {
+        if !self.allows(span.len()) {
             return self.refuse_overlong(span, next);
         }
         match decode() {
-            Ok(Some(record)) => {
-                self.open.records.push(record);
-                self.open.ends.push(next as u32);
-                if self.open.ends.len() == self.batch_size {
-                    self.close_run(next);
-                }
-            }
+            Ok(Some(record)) => self.push(record, next),
             Ok(None) => {}
             Err(fault) => self.refuse(span, next, fault),
+        }
+    }
+
+    #[inline(always)]
+    pub fn allows(&self, length: usize) -> bool {
+        length <= self.max_line
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, record: T, next: usize) {
+        self.open.records.push(record);
+        self.open.ends.push(next as u32);
+        if self.open.ends.len() == self.batch_size {
+            self.close_run(next);
         }
     }
 
@@ -120,9 +128,12 @@ impl<T> Runs<'_, T> {
         self.done.push(std::mem::take(&mut self.open));
         // The rest of the chunk probably has records of the same length.
         let so_far = self.done.len() * self.batch_size;
-        let room = (self.bytes.len().saturating_sub(next) * so_far / next + 16).min(self.batch_size);
-        self.open.records.reserve_exact(room);
-        self.open.ends.reserve_exact(room);
+        self.reserve((self.bytes.len().saturating_sub(next) * so_far / next + 16).next_power_of_two());
+    }
+
+    pub(super) fn reserve(&mut self, records: usize) {
+        self.open.records.reserve_exact(records.min(self.batch_size));
+        self.open.ends.reserve_exact(records.min(self.batch_size));
     }
 
     pub(super) fn finish(mut self) -> Vec<Run<T>> {

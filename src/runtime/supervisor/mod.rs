@@ -292,6 +292,14 @@ impl Actor for Supervisor {
     }
 }
 
+/// Whatever has ended the supervisor, the job's threads and its caller must not wait for it.
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.attempt.iter().for_each(Attempt::halt);
+        System::try_current().iter().for_each(System::stop);
+    }
+}
+
 impl Handler<Notice> for Supervisor {
     type Result = ();
 

@@ -23,9 +23,17 @@ impl Cell<'_> {
         }
     }
 
-    /// Data frames write whole numbers as `3.0` once a column has a gap.
-    #[cold]
-    fn padded_integer<N: FromStr>(&self) -> Option<N> {
+    #[inline(always)]
+    fn digits(&self) -> Option<u64> {
+        match self.text.as_bytes() {
+            [digit @ b'0'..=b'9'] => Some((digit - b'0').into()),
+            bytes => atoi_simd::parse_pos::<u64, false>(bytes).ok(),
+        }
+    }
+
+    /// Signs, and the `3.0` that data frames write once a column has a gap.
+    #[inline(never)]
+    fn other_integer<N: FromStr>(&self) -> Option<N> {
         let text = self.text.trim();
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         // `1.000` is a thousand in much of the world.
@@ -48,7 +56,7 @@ macro_rules! integers {
     ($($method:ident $visit:ident $number:ty),*) => {$(
         #[inline(always)]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-            match self.text.parse().ok().or_else(|| self.padded_integer()) {
+            match self.digits().and_then(|number| number.try_into().ok()).or_else(|| self.other_integer()) {
                 Some(number) => visitor.$visit(number),
                 None => Err(self.is_not(format_args!("a whole number from {} to {}", <$number>::MIN, <$number>::MAX))),
             }
@@ -131,7 +139,12 @@ impl<'de> Deserializer<'de> for Cell<'_> {
         if name != SERDE_NAME {
             return visitor.visit_newtype_struct(self);
         }
-        visitor.visit_i64(self.dialect.time_format.parse(self.text).map_err(Fault::new)?.millis())
+        match self.digits().and_then(|millis| millis.try_into().ok()) {
+            Some(millis) => visitor.visit_i64(millis),
+            None => {
+                visitor.visit_i64(self.dialect.time_format.parse(self.text).map_err(Fault::new)?.millis())
+            }
+        }
     }
 
     fn deserialize_enum<V: Visitor<'de>>(

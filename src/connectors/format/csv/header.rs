@@ -172,7 +172,10 @@ pub fn find<T: DeserializeOwned>(head: &Head<'_>, options: &Options) -> Result<O
     let is_header = match shape {
         Shape::Fields(fields) if matched(&best) * 2 > fields.len() => true,
         Shape::Fields(_) if needs_header && !has_seen_enough => return Ok(None),
-        Shape::Fields(_) if needs_header => matched(&best) > 0 || return Err(no_header(head, shape, newline)),
+        Shape::Fields(_) if needs_header && matched(&best) == 0 => {
+            return Err(no_header(head, shape, newline));
+        }
+        Shape::Fields(_) if needs_header => true,
         Shape::Fields(_) => matched(&best) == best.layout.names.len(),
         Shape::AnyNames => options.headerless.is_empty(),
         Shape::Positions => false,

@@ -132,10 +132,15 @@ fn decode_unquoted<T: DeserializeOwned>(dialect: &Dialect, text: &str, runs: &mu
     let (Syntax { separator, newline, .. }, bytes) = (dialect.syntax, text.as_bytes());
     let (mut cells, mut cell_start, mut row_start) = (Vec::new(), 0, 0);
     split::for_each_break(bytes, separator, newline, |at| {
-        cells.push(text[cell_start..at].trim_ascii());
+        let cell = &text[cell_start..at];
+        let is_trim = matches!(cell.as_bytes(), [b'!'..=255] | [b'!'..=255, .., b'!'..=255]);
+        cells.push(if is_trim { cell } else { cell.trim_ascii() });
         cell_start = at + 1;
         if bytes.get(at) != Some(&separator) {
-            runs.add(row_start..at, at + 1, || row::decode(dialect, &cells));
+            match row::decode_regular(dialect, &cells) {
+                Some(record) if runs.allows(at - row_start) => runs.push(record, at + 1),
+                _ => runs.add(row_start..at, at + 1, || row::decode_by_name(dialect, &cells)),
+            }
             cells.clear();
             row_start = at + 1;
         }

@@ -18,25 +18,25 @@ impl de::Error for Fault {
 }
 
 /// The record in a row, or `None` for a blank row or a repeat of the header.
-#[inline(always)]
 pub fn decode<T: DeserializeOwned, C: AsRef<str>>(
     dialect: &Dialect,
     cells: &[C],
 ) -> Result<Option<T>, Fault> {
-    if let [layout] = &dialect.layouts[..]
-        && layout.is_complete
-        && layout.names.len() == cells.len()
-        && !cells[0].as_ref().is_empty()
-        && let Ok(record) =
-            T::deserialize(InFieldOrder(Row { dialect, layout: Some(layout), cells, taken: 0 }))
-    {
-        return Ok(Some(record));
+    decode_regular(dialect, cells).map_or_else(|| decode_by_name(dialect, cells), |record| Ok(Some(record)))
+}
+
+/// The record in a row that has nothing unusual about it.
+#[inline(always)]
+pub fn decode_regular<T: DeserializeOwned, C: AsRef<str>>(dialect: &Dialect, cells: &[C]) -> Option<T> {
+    let [layout] = &dialect.layouts[..] else { return None };
+    if !layout.is_complete || layout.names.len() != cells.len() || cells[0].as_ref().is_empty() {
+        return None;
     }
-    decode_by_name(dialect, cells)
+    T::deserialize(InFieldOrder(Row { dialect, layout: Some(layout), cells, taken: 0 })).ok()
 }
 
 #[inline(never)]
-fn decode_by_name<T: DeserializeOwned, C: AsRef<str>>(
+pub fn decode_by_name<T: DeserializeOwned, C: AsRef<str>>(
     dialect: &Dialect,
     cells: &[C],
 ) -> Result<Option<T>, Fault> {
