@@ -3,12 +3,15 @@
 mod api;
 mod config;
 mod connectors;
+#[cfg(feature = "dashboard")]
+pub mod dashboard;
 mod error;
 pub mod manual;
 mod operators;
 mod record;
 mod runtime;
 mod state;
+pub mod testing;
 mod time;
 mod window;
 
@@ -24,7 +27,9 @@ pub use config::{CheckpointMode, ExponentialDelay, FlinkConfig, Restart};
 pub use connectors::format::csv::Csv;
 pub use connectors::format::json::JsonLines;
 pub use connectors::format::text::Text;
+pub use connectors::inlet::{Inlet, Receipt, SendError};
 pub use connectors::sink::collect::Collected;
+pub use connectors::sink::courier::{Delivery, Letter, Results};
 pub use connectors::sink::custom::Sink;
 pub use connectors::sink::destination::Destination;
 pub use connectors::sink::encode::CsvStyle;
@@ -41,6 +46,13 @@ pub use operators::aggregate::{Aggregate, Summable};
 pub use operators::keyed::TimeDomain;
 pub use operators::process::{BroadcastFunction, ProcessContext, ProcessFunction, SideOutput, Timer};
 pub use record::{BadRecord, Counts, Data, Either, Key};
+pub use runtime::query::Query;
+pub use runtime::retry::AsyncCalls;
+pub use runtime::view::explain::{Diagnosis, Explanation, Finding};
+pub use runtime::view::outline::{Outline, Step};
+pub use runtime::view::status::{
+    OperatorStatus, PastCheckpoint, PastFailure, Phase, ShardStatus, Status, TrendPoint,
+};
 pub use runtime::{Ending, JobEvent, JobHandle, Reply, Report, Running};
 pub use time::{DateOrder, IntoTimestamp, Offset, TimeFormat, TimeZone, Timestamp, parse_duration};
 pub use window::assigner::{Global, Session, Sliding, Tumbling, WindowAssigner};
@@ -56,10 +68,10 @@ pub mod prelude {
     pub use serde::{Deserialize, Serialize};
 
     pub use crate::{
-        Aggregate, AnyOrder, BoxError, BroadcastFunction, Calendar, Continuous, Csv, CsvStyle, Destination,
-        Either, EveryCount, Global, Input, Iter, Job, JobEvent, JsonLines, KeepLast, KeepRecent, KeyedStream,
-        MaxDelay, Next, Offset, OnTime, ProcessContext, ProcessFunction, Purging, Restart, Resume, Rewind,
-        Session, SideOutput, Sink, Sliding, Source, Text, TimeDomain, TimeZone, Timer, Timestamp,
-        TransactionalSink, Tumbling, Window, WindowResult,
+        Aggregate, AnyOrder, AsyncCalls, BoxError, BroadcastFunction, Calendar, Continuous, Csv, CsvStyle,
+        Delivery, Destination, Either, EveryCount, Global, Inlet, Input, Iter, Job, JobEvent, JsonLines,
+        KeepLast, KeepRecent, KeyedStream, MaxDelay, Next, Offset, OnTime, ProcessContext, ProcessFunction,
+        Purging, Query, Restart, Resume, Rewind, Session, SideOutput, Sink, Sliding, Source, Text,
+        TimeDomain, TimeZone, Timer, Timestamp, TransactionalSink, Tumbling, Window, WindowResult,
     };
 }

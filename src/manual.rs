@@ -1,5 +1,11 @@
 //! The pages of the manual. Their examples run with the tests.
 
+#[doc = include_str!("../docs/actors.md")]
+pub mod actors {}
+
+#[doc = include_str!("../docs/monitoring.md")]
+pub mod monitoring {}
+
 #[doc = include_str!("../docs/connectors.md")]
 pub mod connectors {}
 

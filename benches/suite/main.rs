@@ -1,6 +1,7 @@
 //! The project's own benchmarks. `cargo bench -- WORD` runs those whose names contain the word.
 
 mod connectors;
+mod endpoints;
 mod latency;
 mod lifecycle;
 mod operators;
@@ -15,6 +16,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() {
     operators::run();
     connectors::run();
+    endpoints::run();
     latency::run();
     lifecycle::run();
 }

@@ -17,6 +17,7 @@ use crate::error::{Result, contain};
 use crate::operators::{BAD, SidePort};
 use crate::record::BadRecord;
 use crate::runtime::plan::{Node, Role};
+use crate::runtime::view::outline::Outline;
 use crate::runtime::{self, JobEvent, Listener, Report, Running, Subscriber};
 
 /// A dataflow from sources to sinks, and how to run it.
@@ -103,6 +104,12 @@ impl Job {
     /// How long a stop may take before the job ends with an error: a minute by default.
     pub fn stop_timeout(mut self, timeout: Duration) -> Self {
         self.options.stop_timeout = Some(timeout);
+        self
+    }
+
+    /// How long output may be stalled before the cause is logged, once: 30 s by default.
+    pub fn stall_warning(mut self, after: Duration) -> Self {
+        self.options.stall_warning = Some(after);
         self
     }
 
@@ -194,6 +201,11 @@ impl Job {
         Stream::from_node(self.graph.clone(), id)
     }
 
+    /// The steps added so far, to print as text or as a Mermaid chart.
+    pub fn outline(&self) -> Outline {
+        self.graph.outline()
+    }
+
     /// Runs the job to its end, blocking this thread.
     pub fn run(self) -> Result<Report> {
         self.start()?.wait()
@@ -207,7 +219,7 @@ impl Job {
         let needs_checkpoints = plan.sinks().any(|(_, sink)| sink.traits().needs_checkpoints);
         contain(|| {
             let settings = Settings::resolve(&self.name, self.options, &self.config, needs_checkpoints)?;
-            runtime::start(plan, settings, self.listeners)
+            runtime::start(plan, settings, self.listeners, &self.graph.handle())
         })
     }
 }

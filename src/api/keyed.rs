@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::graph::Graph;
+use super::queries::viewed;
 use super::stream::Stream;
 use crate::config::require;
 use crate::error::{BoxError, Error, Result};
@@ -93,21 +94,25 @@ impl<K: Key, T: Send + 'static> KeyedStream<K, T> {
     }
 
     #[track_caller]
-    fn with_state<L>(
+    fn with_state<L, V: 'static>(
         self,
         kind: &'static str,
         shape: &str,
         marks: MarkDetail,
         logic: impl Fn() -> L + Send + Sync + 'static,
+        view: impl Fn(&<L::State as Forget>::Value) -> Result<V> + Send + Sync + 'static,
     ) -> Stream<L::Out>
     where
         L: KeyedLogic<Key = K, In = T, State: Forget>,
     {
         let mut node = match self.time_to_live {
-            None => self.node(kind, shape.to_owned(), logic),
+            None => viewed::<L, _>(self.node(kind, shape.to_owned(), logic), move |_, _, state| {
+                state.value().map(&view).transpose()
+            }),
             Some((domain, time_to_live)) => {
                 let shape = format!("{shape} that expires in {domain:?} time");
-                self.node(kind, shape, move || Expiring { logic: logic(), domain, time_to_live })
+                let node = self.node(kind, shape, move || Expiring { logic: logic(), domain, time_to_live });
+                viewed::<Expiring<L>, _>(node, move |_, _, lease| lease.state.value().map(&view).transpose())
             }
         };
         node.time.needs_timestamps = matches!(self.time_to_live, Some((TimeDomain::Event, _)));
@@ -209,7 +214,7 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
         self,
         function: impl Fn(&mut Option<S>, T) -> Result<I, BoxError> + Send + Sync + 'static,
     ) -> Stream<I::Item> {
-        self.stateful("map_with_state", "a value per key", move |_, state, record, _| {
+        self.stateful("map_with_state", "a value per key", copy, move |_, state, record, _| {
             function(state, record).map_err(Error::user)
         })
     }
@@ -218,7 +223,7 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
     /// has been quiet for that long counts as new.
     #[track_caller]
     pub fn deduplicate(self) -> Stream<T> {
-        self.stateful("deduplicate", "a mark per key", |_, seen, record, _| {
+        self.stateful("deduplicate", "a mark per key", copy, |_, seen, record, _| {
             Ok(seen.replace(true).is_none().then_some(record))
         })
     }
@@ -227,9 +232,13 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
     #[track_caller]
     pub fn process<P: ProcessFunction<Key = K, In = T>>(self, function: P) -> Stream<P::Out> {
         let function = Arc::new(Unshared(function));
-        self.with_state("process", "state per key", MarkDetail::Exact, move || {
-            Process::<_, OneInput>::new(Arc::clone(&function))
-        })
+        self.with_state(
+            "process",
+            "state per key",
+            MarkDetail::Exact,
+            move || Process::<_, OneInput>::new(Arc::clone(&function)),
+            copy,
+        )
     }
 
     /// As [`process`](Self::process), with a second stream whose records every key sees.
@@ -249,6 +258,7 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
             "state per key and shared",
             MarkDetail::Exact,
             logic,
+            copy,
         )
     }
 
@@ -301,21 +311,30 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
         aggregate: A,
         result: impl Fn(&K, A::Output) -> U + Send + Sync + 'static,
     ) -> Stream<U> {
-        self.stateful("rolling aggregate", &aggregate.name(), move |key, state, record, spent| {
+        let aggregate = Arc::new(aggregate);
+        let finisher = Arc::clone(&aggregate);
+        let view =
+            move |accumulator: &A::Accumulator| finisher.finish(accumulator.clone()).map_err(Error::user);
+        self.stateful("rolling aggregate", &aggregate.name(), view, move |key, state, record, spent| {
             let accumulator = state.get_or_insert_with(|| aggregate.create());
-            aggregate::add_or_discard(&aggregate, accumulator, record, spent)?;
+            aggregate::add_or_discard(&*aggregate, accumulator, record, spent)?;
             Ok([result(key, aggregate.finish(accumulator.clone()).map_err(Error::user)?)])
         })
     }
 
     #[track_caller]
-    fn stateful<S: Data, I: IntoIterator<Item: Send + 'static>>(
+    fn stateful<S: Data, V: 'static, I: IntoIterator<Item: Send + 'static>>(
         self,
         kind: &'static str,
         shape: &str,
+        view: impl Fn(&S) -> Result<V> + Send + Sync + 'static,
         function: impl Fn(&K, &mut Option<S>, T, &mut Spent<T>) -> Result<I> + Send + Sync + 'static,
     ) -> Stream<I::Item> {
         let function = Arc::new(function);
-        self.with_state(kind, shape, MarkDetail::Progress, move || Stateful::new(Arc::clone(&function)))
+        self.with_state(kind, shape, MarkDetail::Progress, move || Stateful::new(Arc::clone(&function)), view)
     }
+}
+
+fn copy<S: Clone>(state: &S) -> Result<S> {
+    Ok(state.clone())
 }

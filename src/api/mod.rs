@@ -1,9 +1,11 @@
 //! What users call. These types only build a plan.
 
+mod endpoints;
 mod graph;
 pub mod job;
 pub mod join;
 pub mod keyed;
+mod queries;
 mod results;
 pub mod sinks;
 pub mod stream;

@@ -78,7 +78,7 @@ impl<T: Send + 'static> Stream<T> {
     }
 
     #[track_caller]
-    fn edit_step<R>(&self, change: impl FnOnce(&mut Node) -> Result<R>) -> Option<R> {
+    pub(super) fn edit_step<R>(&self, change: impl FnOnce(&mut Node) -> Result<R>) -> Option<R> {
         let no_step =
             || Err(Error::invalid("this call belongs straight after a source or a step, not after a union"));
         self.graph.check(self.step.and_then(|step| self.graph.edit(step, change)).unwrap_or_else(no_step))

@@ -104,8 +104,13 @@ impl<T: Send + 'static> Stream<T> {
     }
 
     /// Stamps each record with the time at which it passes, so that windows follow the clock.
+    ///
+    /// A record from an [`Inlet`](crate::Inlet) gets the time at which it was sent, also in a replay.
     #[track_caller]
     pub fn processing_time(self) -> Self {
+        if self.graph.stamp_at_source(&self.inputs) {
+            return self.each_batch("processing_time", Ok);
+        }
         self.stamping(Node::new("processing_time", Role::operator(ProcessingTime::<T>::new)), Stamps::Clock)
     }
 

@@ -198,7 +198,7 @@ impl<T: Send + 'static> Stream<T> {
     }
 
     #[track_caller]
-    fn each_batch<U: Send + 'static>(
+    pub(super) fn each_batch<U: Send + 'static>(
         self,
         kind: &'static str,
         function: impl Fn(Items<T>) -> Result<Items<U>> + Send + Sync + 'static,

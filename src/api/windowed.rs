@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::keyed::KeyedStream;
+use super::queries::viewed;
 use super::stream::{Series, Stream};
 use crate::config::require;
 use crate::error::Error;
@@ -24,7 +25,7 @@ use crate::window::panes::{Panes, Windowing};
 use crate::window::sessions::Sessions;
 use crate::window::slices::{Piece, Slices};
 use crate::window::trigger::{EveryCount, Never, OnTime, Purging, Trigger, TriggerKind};
-use crate::window::{Window, WindowResult};
+use crate::window::{OpenWindows, Window, WindowResult};
 
 /// A keyed stream cut into windows. See the [page on windows](crate::manual::windows).
 ///
@@ -64,6 +65,17 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
     pub fn sliding_count_window(self, size: usize, slide: u64) -> WindowedStream<K, T, EveryCount> {
         self.graph.check(require(size > 0, "the number of records must be more than zero"));
         self.window(Global).trigger(EveryCount::of(slide)).evictor(KeepLast(size))
+    }
+}
+
+impl<K: Key, T: Send + 'static> KeyedStream<K, T> {
+    #[track_caller]
+    fn window_node<L: OpenWindows<Key = K, In = T>>(
+        &self,
+        shape: String,
+        logic: impl Fn() -> L + Send + Sync + 'static,
+    ) -> Node {
+        viewed(self.node("window", shape, logic), L::open_windows)
     }
 }
 
@@ -214,7 +226,7 @@ impl<K: Key, T: Data, W: Trigger<T>> WindowedStream<K, T, W> {
             (&Layout::Sessions(gap), None)
                 if const { matches!(W::KIND, TriggerKind::OnTime) } && lateness == 0 =>
             {
-                let node = keyed.node("window", shape, move || Sessions {
+                let node = keyed.window_node(shape, move || Sessions {
                     aggregate: Arc::clone(&aggregate),
                     gap,
                     types: PhantomData,
@@ -229,12 +241,12 @@ impl<K: Key, T: Data, W: Trigger<T>> WindowedStream<K, T, W> {
                     emits_partial,
                     types: PhantomData,
                 };
-                let node = keyed.node("window", shape, counted);
+                let node = keyed.window_node(shape, counted);
                 keyed.add(node)
             }
             (Layout::Global, _) if !has_own_trigger => {
                 let windowing = Arc::new(Windowing { assigner, layout, trigger: Never, lateness });
-                let node = keyed.node("window", shape + " never", move || {
+                let node = keyed.window_node(shape + " never", move || {
                     Panes::new(Arc::clone(&windowing), Folded(Arc::new(Count)))
                 });
                 let nothing = keyed.add::<WindowResult<K, u64>>(node);
@@ -246,7 +258,7 @@ impl<K: Key, T: Data, W: Trigger<T>> WindowedStream<K, T, W> {
             }
             (_, None) => {
                 let windowing = Arc::new(Windowing { assigner, layout, trigger, lateness });
-                let node = keyed.node("window", shape, move || {
+                let node = keyed.window_node(shape, move || {
                     Panes::new(Arc::clone(&windowing), Folded(Arc::clone(&aggregate)))
                 });
                 keyed.add(node)
@@ -255,8 +267,7 @@ impl<K: Key, T: Data, W: Trigger<T>> WindowedStream<K, T, W> {
                 let (windowing, eviction) =
                     (Arc::new(Windowing { assigner, layout, trigger, lateness }), Arc::new(eviction));
                 let contents = move || Buffered(Arc::clone(&aggregate), Arc::clone(&eviction));
-                let node =
-                    keyed.node("window", shape, move || Panes::new(Arc::clone(&windowing), contents()));
+                let node = keyed.window_node(shape, move || Panes::new(Arc::clone(&windowing), contents()));
                 keyed.add(node)
             }
         };
@@ -294,7 +305,7 @@ fn sliced<K: Key, T: Data, A: Aggregate<T>>(
 
     let pieces = Stream::<(K, Piece<A::Accumulator, T>)>::from_node(graph.clone(), 0);
     let pieces = KeyedStream { is_single, ..KeyedStream::new(pieces, Arc::new(Field(key_of_piece))) };
-    let mut node = pieces.node("window", shape, move || Slices::new(Arc::clone(&aggregate), grid, lateness));
+    let mut node = pieces.window_node(shape, move || Slices::new(Arc::clone(&aggregate), grid, lateness));
     let id = graph.add_with_helper(helper, |helper| {
         node.inputs[0].from = helper;
         node

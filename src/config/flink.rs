@@ -102,11 +102,7 @@ impl FlinkConfig {
         let rule =
             "execution.checkpointing.dir must be a local folder; change it, or set a state directory in code";
         require(!path.contains("://"), rule)?;
-        let escape = |byte: u8| match byte {
-            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' => char::from(byte).to_string(),
-            _ => format!("%{byte:02X}"),
-        };
-        Ok(Some(Path::new(path).join(format!("job-{}", job.bytes().map(escape).collect::<String>()))))
+        Ok(Some(Path::new(path).join(super::folder_name("job", job))))
     }
 }
 

@@ -55,6 +55,7 @@ pub(crate) struct Options {
     pub checkpoint_timeout: Option<Duration>,
     pub retained_checkpoints: Option<usize>,
     pub stop_timeout: Option<Duration>,
+    pub stall_warning: Option<Duration>,
     pub start_from: StartFrom,
     pub discarded_state: Vec<String>,
     pub clock: Clock,
@@ -73,6 +74,7 @@ pub(crate) struct Settings {
     pub state_dir: Option<PathBuf>,
     pub checkpoints: Option<Checkpoints>,
     pub stop_timeout: Duration,
+    pub stall_warning: Duration,
     pub start_from: StartFrom,
     pub discarded_state: Vec<String>,
     pub clock: Clock,
@@ -120,6 +122,7 @@ impl Settings {
             state_dir,
             checkpoints: enabled.then_some(checkpoints),
             stop_timeout: code.stop_timeout.unwrap_or(Duration::from_secs(60)),
+            stall_warning: code.stall_warning.unwrap_or(Duration::from_secs(30)),
             start_from: code.start_from,
             discarded_state: code.discarded_state,
             clock: code.clock,
@@ -147,6 +150,15 @@ impl Settings {
     pub fn max_batch<T>(&self) -> usize {
         self.batch_size.unwrap_or_else(max_batch::<T>)
     }
+}
+
+/// A plain folder name for any text, which differs for different texts even where case is ignored.
+pub(crate) fn folder_name(prefix: &str, text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    format!("{prefix}-{}", text.bytes().map(escape).collect::<String>())
 }
 
 pub(crate) fn check_parallelism(parallelism: usize) -> Result<()> {

@@ -8,6 +8,9 @@ use crate::time::Millis;
 
 /// State whose value can expire. Its timers stay.
 pub trait Forget {
+    type Value;
+
+    fn value(&self) -> Option<&Self::Value>;
     fn forget(&mut self);
 }
 

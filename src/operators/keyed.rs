@@ -181,6 +181,18 @@ impl<L: KeyedLogic> Keyed<L> {
         Ok(keyed)
     }
 
+    /// Shows one key's state. It may be called while the operator is paused, so it changes nothing.
+    pub fn look_up<V>(
+        &mut self,
+        key: &L::Key,
+        view: impl Fn(&L, &L::Key, &mut L::State) -> Result<V>,
+    ) -> Result<V> {
+        match self.table.find(key).and_then(|slot| self.table.get_mut(slot)) {
+            Some((_, state)) => view(&self.logic, key, state),
+            None => view(&self.logic, key, &mut L::State::default()),
+        }
+    }
+
     fn reset_timers(&mut self) {
         self.timers.event = TimerQueue::default();
         if !self.timers.is_ending {

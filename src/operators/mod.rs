@@ -1,6 +1,7 @@
 //! What happens to records. Operators are plain structs that know nothing of actors, threads or disks.
 
 pub mod aggregate;
+pub mod calls;
 pub mod event_time;
 pub mod expiring;
 pub mod interval_join;
@@ -29,7 +30,7 @@ use crate::time::{Millis, START_OF_TIME};
 /// One instance of a step in a job.
 ///
 /// Calls never overlap, and watermarks never move back. While an operator is paused it gets no call
-/// but `resume`, so it is never snapshotted half way through a batch.
+/// but `poll`, so it is never snapshotted half way through a batch.
 pub trait Operator: 'static {
     type In: Send + 'static;
     type Out: Send + 'static;
@@ -46,6 +47,18 @@ pub trait Operator: 'static {
 
     fn resume(&mut self, _out: &mut Output<Self::Out>) -> Result<()> {
         Ok(())
+    }
+
+    /// Does a piece of work that needs no input, and returns whether there was any.
+    fn poll(&mut self, out: &mut Output<Self::Out>) -> Result<bool> {
+        if self.is_paused() {
+            self.resume(out)?;
+        } else if self.clock_due().is_some_and(|due| due <= out.now) {
+            self.on_clock(out)?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
     }
 
     fn on_signal(&mut self, _signal: Signal, _out: &mut Output<Self::Out>) -> Result<()> {
@@ -81,6 +94,10 @@ pub trait Operator: 'static {
 
     fn snapshot(&mut self) -> Result<Part> {
         Ok(Part::default())
+    }
+
+    fn calls_in_flight(&self) -> usize {
+        0
     }
 
     /// How many keys have state.
@@ -151,6 +168,10 @@ pub struct Setup {
     pub may_idle: bool,
     /// Whether watermarks advance with the clock, on demand.
     pub follows_clock: bool,
+    /// Whether its state, or that of the operator it helps, is read while the job runs.
+    pub is_queried: bool,
+    /// Asks for a `poll`.
+    pub waker: std::task::Waker,
 }
 
 impl Setup {

@@ -169,6 +169,8 @@ impl<T: Send + 'static> Output<T> {
     #[cold]
     pub fn late<U: 'static>(&mut self, record: U, time: Millis, watermark: Millis) {
         let [at, watermark, newest] = [time, watermark, Newest::of(&self.newest)].map(Timestamp::from_millis);
+        self.counters.last_late.set(time as u64);
+        self.counters.newest_at_last_late.set(newest.millis() as u64);
         self.warn(
             self.counters.late.add(1),
             format_args!(
@@ -191,8 +193,9 @@ impl<T: Send + 'static> Output<T> {
     /// Hands over what has been emitted, by port. The main output is port 0.
     pub fn take(&mut self) -> impl Iterator<Item = (usize, AnyBatch)> {
         let partition = self.partition;
-        self.last_size =
-            Some(self.batch.records.len()).filter(|&size| size > 0).unwrap_or(self.last_size / 2);
+        if !self.batch.is_empty() {
+            self.last_size = self.batch.records.len().max(self.last_size / 2);
+        }
         let sides = self.sides.iter_mut().map(move |(_, side)| side.take(partition));
         let ports = [self.batch.take(partition)].into_iter().chain(sides).enumerate();
         ports.filter_map(|(port, batch)| Some((port, batch?)))

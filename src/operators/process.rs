@@ -255,6 +255,12 @@ impl<S> Default for Slate<S> {
 }
 
 impl<S> Forget for Slate<S> {
+    type Value = S;
+
+    fn value(&self) -> Option<&S> {
+        self.value.as_ref()
+    }
+
     fn forget(&mut self) {
         self.value = None;
     }

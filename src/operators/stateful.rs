@@ -42,6 +42,12 @@ where
 }
 
 impl<S> Forget for Option<S> {
+    type Value = S;
+
+    fn value(&self) -> Option<&S> {
+        self.as_ref()
+    }
+
     fn forget(&mut self) {
         *self = None;
     }

@@ -72,6 +72,9 @@ pub struct Counters {
     pub bad: Counter,
     pub outliers: Counter,
     pub unfilled: Counter,
+    /// Timestamps: that of the last late record, and the newest there was by then.
+    pub last_late: Counter,
+    pub newest_at_last_late: Counter,
 }
 
 impl Counters {

@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use batch::{AnyBatch, Batch, Cursor, Element, Mark, PartitionId, Signal};
-pub(crate) use counts::Counters;
 pub use counts::Counts;
+pub(crate) use counts::{Counter, Counters};
 pub(crate) use items::{Drain, Items};
 pub(crate) use spent::{Home, Spent};
 

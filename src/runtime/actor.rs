@@ -14,7 +14,7 @@ use super::outbox::Outbox;
 use super::task::{Step, Task};
 use super::threads::Presence;
 use crate::error::{Error, ErrorKind, Result, contain, contain_drop};
-use crate::time::{Clock, Millis};
+use crate::time::{Clock, END_OF_TIME, Millis};
 
 /// After this much work an actor lets the others on its arbiter, and the timers, have a turn.
 const TIME_SLICE: Duration = Duration::from_micros(500);
@@ -71,6 +71,7 @@ impl Instance {
             Mail::Item { channel, item } => inbox.push(channel, item.open()),
             Mail::Credit { channel } => outbox.return_credit(channel),
             Mail::Spent(records) => drop(records.open()),
+            Mail::Ask(question) => self.task.operator().map_or((), question.open()),
             Mail::Wake => _ = doorbell.is_ringing.swap(false, Ordering::AcqRel),
             Mail::Abandon(checkpoint) => inbox.abandon(checkpoint),
             Mail::Command(command) => self.task.on_command(command)?,
@@ -85,12 +86,13 @@ impl Instance {
 
     /// Does one piece of work, and returns whether there was any.
     fn step(&mut self) -> Result<bool> {
-        let Wiring { inbox, outbox, clock, .. } = &mut self.wiring;
+        let Wiring { inbox, outbox, clock, link, .. } = &mut self.wiring;
         if self.has_ended || outbox.is_backed_up() {
             return Ok(false);
         }
         let now = clock.now();
         let has_polled = self.task.poll(&mut Step { now, outbox })?;
+        link.gauges.polls.add(has_polled.into());
         let can_take_input = self.task.accepts_input() && !outbox.is_backed_up();
         let arrival = match self.task.outcome() {
             Some(outcome) => Some(Arrival::Cut(inbox.end(outcome))),
@@ -122,6 +124,23 @@ impl Instance {
                 self.task.cut(cut, link, step)
             }
         }
+    }
+
+    /// Publishes its figures at the end of a spell of work.
+    fn measure(&self, now: Instant) {
+        let Wiring { inbox, outbox, link: Link { gauges, .. }, .. } = &self.wiring;
+        if !self.task.has_own_thread() {
+            gauges.busy.set_running(false, now);
+            gauges.received.set(inbox.received);
+            gauges.emitted.set(outbox.emitted);
+        }
+        gauges.blocked.set_running(outbox.is_backed_up(), now);
+        gauges.queued_batches.set(inbox.queued as u64);
+        gauges.mailbox_capacity.set(inbox.capacity as u64);
+        gauges.watermark.store(outbox.watermark.unwrap_or(inbox.watermark()), Ordering::Relaxed);
+        let wake_at = self.task.wake_at().filter(|_| !self.has_ended);
+        gauges.wake_at.store(wake_at.unwrap_or(END_OF_TIME), Ordering::Relaxed);
+        self.task.measure(gauges);
     }
 
     /// Tells consumers whether it is idle, and the clock which watermark it waits for.
@@ -193,26 +212,29 @@ impl OperatorActor {
     }
 
     fn work(&mut self, context: &mut Context<Self>) {
-        if self.is_yielding {
-            return;
-        }
+        let Some(instance) = self.instance.as_ref().filter(|_| !self.is_yielding) else { return };
         let mut since = Instant::now();
-        while !self.link.is_halted() && self.guarded(context, Instance::step) == Some(true) {
+        if !instance.task.has_own_thread() {
+            self.link.gauges.busy.set_running(true, since);
+            self.link.gauges.blocked.set_running(false, since);
+        }
+        while !self.is_yielding
+            && !self.link.is_halted()
+            && self.guarded(context, Instance::step) == Some(true)
+        {
             let before = std::mem::replace(&mut since, Instant::now());
             self.worked_for += since - before;
-            if self.worked_for >= TIME_SLICE {
-                // Messaging itself would keep the arbiter from its timers and from other threads' mail.
-                (self.is_yielding, self.worked_for) = (true, Duration::ZERO);
-                context.spawn(wrap_future(actix_rt::task::yield_now()).map(
-                    |(), actor: &mut Self, context| {
-                        actor.is_yielding = false;
-                        actor.work(context);
-                    },
-                ));
-                return;
-            }
+            self.is_yielding = self.worked_for >= TIME_SLICE;
         }
-        self.set_timer(context);
+        self.instance.iter().for_each(|instance| instance.measure(since));
+        if !self.is_yielding {
+            return self.set_timer(context);
+        }
+        // Messaging itself would keep the arbiter from its timers and from other threads' mail.
+        context.spawn(wrap_future(actix_rt::task::yield_now()).map(|(), actor: &mut Self, context| {
+            (actor.is_yielding, actor.worked_for) = (false, Duration::ZERO);
+            actor.work(context);
+        }));
     }
 
     fn set_timer(&mut self, context: &mut Context<Self>) {

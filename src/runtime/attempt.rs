@@ -6,21 +6,21 @@ use std::sync::{Arc, Mutex};
 
 use actix::dev::channel::{AddressReceiver, channel};
 use actix::{Addr, Arbiter, Context, Recipient};
-use foldhash::quality::SeedableRandomState;
 
 use super::actor::{Doorbell, OperatorActor, Wiring};
 use super::inbox::Inbox;
 use super::layout::Layout;
 use super::link::{Command, Link, Mail, Notice};
 use super::outbox::Outbox;
-use super::pacing::{Holds, Pacing, Rate};
+use super::pacing::{Pacing, Rate};
 use super::plan::{NodeId, Role, Route};
 use super::restore::Restored;
 use super::task::Workplace;
 use super::threads::Threads;
+use super::view::board::Meters;
 use crate::config::Settings;
-use crate::operators::{HoldReporter, Newest, Setup};
-use crate::record::{Counters, Counts, PartitionId};
+use crate::operators::{HoldReporter, Setup};
+use crate::record::PartitionId;
 use crate::state::Shard;
 
 /// What stays the same through all the attempts of a job.
@@ -33,26 +33,9 @@ pub struct Blueprint {
 
 pub struct Attempt {
     pub arbiters: Vec<Arbiter>,
-    /// By instance. Holding them keeps every mailbox open until the attempt is over.
-    actors: Vec<Recipient<Mail>>,
+    /// Holding its addresses keeps every mailbox open until the attempt is over.
     pub meters: Meters,
     halted: Arc<AtomicBool>,
-}
-
-/// The live figures of an attempt.
-#[derive(Clone, Default)]
-pub struct Meters {
-    pub restored: Counts,
-    /// By instance.
-    pub counters: Vec<Arc<Counters>>,
-}
-
-impl Meters {
-    pub fn counts(&self) -> Counts {
-        let mut total = self.restored;
-        self.counters.iter().for_each(|counters| total += counters.read());
-        total
-    }
 }
 
 impl Attempt {
@@ -74,22 +57,12 @@ impl Attempt {
         let widest = layout.places.iter().map(|place| place.parallelism).max().unwrap_or(1);
         let attempt = Self {
             arbiters: (0..widest).map(|_| Arbiter::new()).collect(),
-            meters: Meters {
-                restored: restored.counts,
-                counters: actors.iter().map(|_| Arc::default()).collect(),
-            },
-            actors,
+            meters: Meters::new(layout, restored.counts, actors),
             halted: Arc::default(),
         };
-        let builder = Builder {
-            job,
-            restored,
-            hasher: SeedableRandomState::random(),
-            holds: Arc::new(Holds::new(layout.partitions.len())),
-            newest: layout.places.iter().map(|_| Arc::default()).collect(),
-        };
+        let builder = Builder { job, restored, meters: &attempt.meters };
 
-        let mut parts = builder.connect(&attempt.actors, settled).into_iter().zip(mailboxes);
+        let mut parts = builder.connect(&attempt.meters.actors, settled).into_iter().zip(mailboxes);
         for (node, place) in layout.places.iter().enumerate() {
             let role = &layout.plan.nodes[node].role;
             let rate = if let Role::Source(_, Some(rate)) = role {
@@ -102,7 +75,7 @@ impl Attempt {
                 .iter()
                 .filter(|&&stamper| stamper != node && layout.places[stamper].follows_clock);
             let stampers: Vec<_> =
-                asks.flat_map(|&it| &attempt.actors[layout.instances_of(it)]).cloned().collect();
+                asks.flat_map(|&it| &attempt.meters.actors[layout.instances_of(it)]).cloned().collect();
             for (index, ((inbox, outbox), mailbox)) in (0..place.parallelism).zip(&mut parts) {
                 let instance = place.first_instance + index;
                 let link = Link {
@@ -111,9 +84,10 @@ impl Attempt {
                     instance,
                     label: place.label.as_str().into(),
                     counters: Arc::clone(&attempt.meters.counters[instance]),
+                    gauges: Arc::clone(&attempt.meters.gauges[instance]),
                     halted: Arc::clone(&attempt.halted),
                 };
-                let doorbell = Doorbell::new(attempt.actors[instance].clone());
+                let doorbell = Doorbell::new(attempt.meters.actors[instance].clone());
                 let workplace = builder.workplace(node, index, link.clone(), &doorbell, rate.clone());
                 let (clock, stampers) = (job.settings.clock.clone(), stampers.clone());
                 let wiring = Wiring { inbox, outbox, link, doorbell, clock, stampers };
@@ -132,7 +106,7 @@ impl Attempt {
     }
 
     pub fn send(&self, instances: impl Iterator<Item = usize>, mail: impl Fn() -> Mail) {
-        instances.for_each(|instance| self.actors[instance].do_send(mail()));
+        instances.for_each(|instance| self.meters.actors[instance].do_send(mail()));
     }
 
     pub fn command(&self, instances: impl Iterator<Item = usize>, command: Command) {
@@ -149,16 +123,12 @@ impl Attempt {
 struct Builder<'a> {
     job: &'a Blueprint,
     restored: &'a Restored,
-    /// Routes keys. Snapshots do not depend on it.
-    hasher: SeedableRandomState,
-    holds: Arc<Holds>,
-    /// By node.
-    newest: Vec<Arc<Newest>>,
+    meters: &'a Meters,
 }
 
 impl Builder<'_> {
     fn shard(&self, node: NodeId, index: usize) -> Shard {
-        Shard { index, count: self.job.layout.places[node].parallelism, hasher: self.hasher.clone() }
+        Shard { index, count: self.job.layout.places[node].parallelism, hasher: self.meters.hasher.clone() }
     }
 
     fn connect(&self, actors: &[Recipient<Mail>], settled: u64) -> Vec<(Inbox, Outbox)> {
@@ -216,13 +186,18 @@ impl Builder<'_> {
                 marks: place.marks,
                 partitions: layout.partitions_at(node, index),
                 report_hold: self.hold_reporter(node),
-                newest: place.stampers.iter().map(|&stamper| Arc::clone(&self.newest[stamper])).collect(),
+                newest: place
+                    .stampers
+                    .iter()
+                    .map(|&stamper| Arc::clone(&self.meters.newest[stamper]))
+                    .collect(),
                 may_idle: place.may_idle,
                 follows_clock: place.follows_clock,
+                is_queried: plan.nodes[plan.subject(node)].is_queried,
+                waker: Arc::clone(doorbell).into(),
             },
             settings: Arc::clone(settings),
             link,
-            waker: Arc::clone(doorbell).into(),
             threads: threads.clone(),
             sides: plan.nodes[node].sides.clone(),
             has_timestamps: place.has_timestamps,
@@ -237,7 +212,7 @@ impl Builder<'_> {
         layout.places.iter().find(|source| source.paced_by == Some(node))?;
         let is_paced_here: Vec<bool> =
             layout.partitions.iter().map(|it| layout.places[it.0].paced_by == Some(node)).collect();
-        let holds = Arc::clone(&self.holds);
+        let holds = Arc::clone(&self.meters.holds);
         Some(Arc::new(move |partition, watermark| {
             if is_paced_here[partition as usize] {
                 holds.set(partition, watermark);
@@ -261,7 +236,7 @@ impl Builder<'_> {
             (0..).zip(&layout.partitions).filter(|(_, (source, _))| takes_part(node) && takes_part(*source));
         let own = place.partitions.iter().flat_map(|shares| &shares[index]);
         Pacing {
-            holds: Arc::clone(&self.holds),
+            holds: Arc::clone(&self.meters.holds),
             peers: peers.map(|(id, _): (PartitionId, _)| id).collect(),
             max_drift,
             rate,

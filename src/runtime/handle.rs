@@ -4,17 +4,24 @@ use std::future::Future;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::pin::Pin;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use actix::{Message, Recipient};
 use futures_channel::oneshot;
 
-use super::attempt::Meters;
 use super::events::Report;
+use super::link::Mail;
 use super::lock;
+use super::view::board::Board;
+use super::view::explain::{Explanation, explain};
+use super::view::gauges::Gauges;
+use super::view::outline::Outline;
+use super::view::status::Status;
 use crate::error::{Error, ErrorKind, Result};
 use crate::record::Counts;
+use crate::time::{END_OF_TIME, Millis};
 
 pub type Answer<T> = oneshot::Sender<Result<T>>;
 
@@ -23,6 +30,7 @@ pub type Answer<T> = oneshot::Sender<Result<T>>;
 pub enum Request {
     Stop(StopMode),
     Cancel,
+    Sabotage,
     /// With a path, the checkpoint is also written there as a savepoint.
     Checkpoint(Option<PathBuf>, Answer<u64>),
 }
@@ -63,7 +71,7 @@ impl<T> Future for Reply<T> {
 #[derive(Clone)]
 pub struct JobHandle {
     pub(super) supervisor: Recipient<Request>,
-    pub(super) meters: Arc<Mutex<Meters>>,
+    pub(super) board: Arc<Mutex<Board>>,
 }
 
 impl JobHandle {
@@ -97,7 +105,48 @@ impl JobHandle {
 
     /// The counts so far. They step back at a restart.
     pub fn counts(&self) -> Counts {
-        lock(&self.meters).counts()
+        lock(&self.board).meters.counts()
+    }
+
+    /// The figures of every step and shard.
+    pub fn status(&self) -> Status {
+        lock(&self.board).status()
+    }
+
+    /// Why output is slow or not coming, and what to do about it.
+    pub fn explain(&self) -> Explanation {
+        explain(&lock(&self.board))
+    }
+
+    /// The job's steps, to print as text or as a Mermaid chart.
+    pub fn outline(&self) -> Outline {
+        lock(&self.board).outline.clone()
+    }
+
+    /// Makes the next checkpoint fail just before it is stored, as a crash at the worst moment would.
+    pub(crate) fn sabotage_next_checkpoint(&self) {
+        self.supervisor.do_send(Request::Sabotage);
+    }
+
+    /// Waits until the job has done all that its input and its clock allow, and its output is released.
+    /// Returns the time at which it next has something to do.
+    pub(crate) fn settle(&self) -> Result<Millis> {
+        let mut quiet_rounds = 0;
+        // An actor may still be at work after its barrier, so only a second quiet round proves the first.
+        while quiet_rounds < 2 {
+            let before = lock(&self.board).meters.clone();
+            let polls = || before.gauges.iter().map(|gauges| gauges.polls.get()).sum::<u64>();
+            let polls_before = polls();
+            before.actors.iter().for_each(|actor| actor.do_send(Mail::Wake));
+            self.checkpoint().wait()?;
+            let is_same_attempt = Arc::ptr_eq(&before.holds, &lock(&self.board).meters.holds);
+            let is_quiet = is_same_attempt
+                && polls() == polls_before
+                && before.gauges.iter().all(|it| it.calls_in_flight.get() == 0);
+            quiet_rounds = if is_quiet { quiet_rounds + 1 } else { 0 };
+        }
+        let wake_at = |gauges: &Arc<Gauges>| gauges.wake_at.load(Ordering::Relaxed);
+        Ok(lock(&self.board).meters.gauges.iter().map(wake_at).min().unwrap_or(END_OF_TIME))
     }
 
     fn ask<T>(&self, request: impl FnOnce(Answer<T>) -> Request) -> Reply<T> {

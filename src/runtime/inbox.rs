@@ -45,6 +45,10 @@ pub struct Inbox {
     open_channels: usize,
     /// A channel has ended, which may complete an alignment or the whole input.
     needs_review: bool,
+    /// The batches in the queues, and how many the credits allow.
+    pub queued: usize,
+    pub capacity: usize,
+    pub received: u64,
 }
 
 impl Inbox {
@@ -60,6 +64,9 @@ impl Inbox {
             next_in_turn: 0,
             open_channels: 0,
             needs_review: false,
+            queued: 0,
+            capacity: 0,
+            received: 0,
         }
     }
 
@@ -75,7 +82,8 @@ impl Inbox {
         crosses_threads: bool,
     ) {
         let maker = sender.clone();
-        let home = crosses_threads.then(|| Arc::new(move |spent| maker.do_send(Mail::Spent(Sealed::new(spent)))) as Home);
+        let home = crosses_threads
+            .then(|| Arc::new(move |spent| maker.do_send(Mail::Spent(Sealed::new(spent)))) as Home);
         let (convert, holds_time, queue) = (input.convert, input.holds_time, VecDeque::new());
         self.channels.push(Channel {
             sender,
@@ -88,10 +96,12 @@ impl Inbox {
             has_ended: false,
         });
         self.open_channels += 1;
+        self.capacity += super::outbox::credits(crosses_threads);
         self.frontier.add_input(holds_time);
     }
 
     pub fn push(&mut self, channel: usize, item: Item) {
+        self.queued += usize::from(matches!(item, Item::Batch(_)));
         self.channels[channel].queue.push_back(item);
     }
 
@@ -128,6 +138,8 @@ impl Inbox {
             let channel = &mut self.channels[index];
             match channel.queue.pop_front()? {
                 Item::Batch(batch) => {
+                    (self.queued, self.received) =
+                        (self.queued - 1, self.received + batch.record_count() as u64);
                     channel.sender.do_send(Mail::Credit { channel: channel.number });
                     let mut batch = channel.convert.into_iter().fold(batch, |batch, convert| convert(batch));
                     batch.home = batch.home.or_else(|| channel.home.clone());

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use actix::dev::channel::{AddressReceiver, channel};
 use actix::{Addr, Context, System};
@@ -11,17 +11,25 @@ use super::attempt::Blueprint;
 use super::events::{JobEvent, Listener, Report};
 use super::handle::{JobHandle, Reply, Running};
 use super::layout::Layout;
+use super::lock;
 use super::plan::Plan;
 use super::restore::Restored;
 use super::source::saved_partitions;
 use super::store_thread;
 use super::supervisor::{Charge, Legacy, Supervisor, announce};
 use super::threads::Threads;
+use super::view::board::Board;
 use crate::config::{Settings, StartFrom};
 use crate::error::{Error, ErrorKind, Result, contain};
 use crate::state::{Snapshot, Store, folder_of, savepoint};
 
-pub fn start(mut plan: Plan, settings: Settings, listeners: Vec<Listener>) -> Result<Running> {
+/// `published` gets the handle before any record moves.
+pub fn start(
+    mut plan: Plan,
+    settings: Settings,
+    mut listeners: Vec<Listener>,
+    published: &OnceLock<JobHandle>,
+) -> Result<Running> {
     super::layout::check_shape(&mut plan)?;
     let open = |retained| Store::open(settings.state_dir.as_deref(), retained);
     let mut store = settings.checkpoints.map(|checkpoints| open(checkpoints.retained)).transpose()?;
@@ -38,6 +46,9 @@ pub fn start(mut plan: Plan, settings: Settings, listeners: Vec<Listener>) -> Re
     check_files(&layout)?;
     initial.verify_sources(&layout)?;
 
+    let board = Arc::new(Mutex::new(Board::new(settings.name.clone(), &layout, initial.counts)));
+    let recorder = Arc::clone(&board);
+    listeners.insert(0, Box::new(move |event| lock(&recorder).record(event)));
     let charge = Charge {
         last_checkpoint: initial.checkpoint.max(store.as_ref().and_then(Store::latest)).unwrap_or(0),
         next_body: store.as_ref().map_or(0, Store::next_body_id),
@@ -50,11 +61,12 @@ pub fn start(mut plan: Plan, settings: Settings, listeners: Vec<Listener>) -> Re
         initial,
         origin,
         listeners,
-        meters: Arc::default(),
+        board,
     };
     let (sender, mailbox) = channel::<Supervisor>(0);
     let supervisor = Addr::new(sender);
-    let handle = JobHandle { supervisor: supervisor.clone().recipient(), meters: Arc::clone(&charge.meters) };
+    let handle = JobHandle { supervisor: supervisor.clone().recipient(), board: Arc::clone(&charge.board) };
+    published.get_or_init(|| handle.clone());
     let (answer, report) = Reply::new();
     // `System::new` panics inside another runtime, so it gets a thread of its own.
     Threads::spawn_detached("supervisor", move || {

@@ -118,12 +118,13 @@ impl Layout {
             let parallelism = wanted.unwrap_or(names.len().clamp(1, settings.parallelism));
             let ids = (self.partitions.len() as PartitionId..).take(names.len());
             let shares = (0..parallelism).map(|index| ids.clone().skip(index).step_by(parallelism).collect());
-            let place = Place {
+            let mut place = Place {
                 parallelism,
                 is_bounded: source.origin().is_bounded(),
                 partitions: Some(shares.collect()),
                 ..Place::default()
             };
+            node.time.stamps.map_or(Ok(()), |stamps| place.restamp(id, stamps))?;
             self.partitions.extend(names.into_iter().map(|name| (id, name)));
             return Ok(place);
         }
@@ -234,7 +235,8 @@ pub fn check_shape(plan: &mut Plan) -> Result<()> {
     for (id, node) in plan.nodes.iter().enumerate() {
         let check =
             |holds, rule| require(holds, rule).map_err(|error: Error| error.in_operator(&plan.label(id)));
-        let is_used = matches!(node.role, Role::Sink(..)) || plan.consumers(id).next().is_some();
+        let is_used =
+            matches!(node.role, Role::Sink(..)) || node.is_queried || plan.consumers(id).next().is_some();
         check(is_used, "its output goes nowhere; end the stream in a sink, such as `print` or `collect`")?;
         let is_unique =
             node.name.as_ref().filter(|_| node.shape.is_some()).is_none_or(|name| names.insert(name));

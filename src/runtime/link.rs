@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use actix::{Message, Recipient};
 
+use super::view::gauges::Gauges;
 use crate::error::{Error, contain_drop};
 use crate::record::{AnyBatch, Counters, Counts, Signal};
 use crate::state::{Outcome, Part};
@@ -40,6 +41,9 @@ impl<T> Drop for Sealed<T> {
     }
 }
 
+/// Is given the operator, and sends its own answer.
+pub type Question = dyn FnOnce(&mut dyn std::any::Any) + Send;
+
 /// What an operator actor receives. Channels are numbered by the actor that gets the message.
 #[derive(Message)]
 #[rtype("()")]
@@ -53,6 +57,7 @@ pub enum Mail {
     },
     /// Records that this thread made, to be dropped here.
     Spent(Sealed<Box<dyn Send>>),
+    Ask(Sealed<Box<Question>>),
     /// Something that the task waits for may have happened.
     Wake,
     /// Tells a source to send a barrier.
@@ -111,6 +116,7 @@ pub struct Link {
     pub instance: usize,
     pub label: Arc<str>,
     pub counters: Arc<Counters>,
+    pub gauges: Arc<Gauges>,
     /// Set when the attempt is over, so that busy threads notice without reading their mail.
     pub halted: Arc<AtomicBool>,
 }

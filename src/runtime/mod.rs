@@ -15,14 +15,18 @@ mod operator_task;
 mod outbox;
 mod pacing;
 pub mod plan;
+pub mod query;
 mod restarts;
 mod restore;
+pub mod retry;
 pub mod sink;
 pub mod source;
+mod source_task;
 mod store_thread;
 mod supervisor;
 mod task;
 mod threads;
+pub mod view;
 
 pub use events::{Ending, JobEvent, Listener, Report, Subscriber};
 pub use handle::{JobHandle, Reply, Running};

@@ -2,6 +2,7 @@
 
 use super::link::{Command, Cut, Link, News};
 use super::task::{Step, Task, Workplace};
+use super::view::gauges::Gauges;
 use crate::error::Result;
 use crate::operators::{Operator, Output};
 use crate::record::{AnyBatch, Signal};
@@ -19,15 +20,15 @@ impl<O: Operator> OperatorTask<O> {
         Self { operator, output: place.output(), takes_snapshots: place.settings.checkpoints.is_some() }
     }
 
-    fn run(
+    fn run<R>(
         &mut self,
         step: &mut Step<'_>,
-        call: impl FnOnce(&mut O, &mut Output<O::Out>) -> Result<()>,
-    ) -> Result<()> {
+        call: impl FnOnce(&mut O, &mut Output<O::Out>) -> Result<R>,
+    ) -> Result<R> {
         self.output.now = step.now;
-        call(&mut self.operator, &mut self.output)?;
+        let result = call(&mut self.operator, &mut self.output)?;
         self.output.take().for_each(|(port, batch)| step.outbox.send(port, batch));
-        Ok(())
+        Ok(result)
     }
 }
 
@@ -41,14 +42,7 @@ impl<O: Operator> Task for OperatorTask<O> {
     }
 
     fn poll(&mut self, step: &mut Step<'_>) -> Result<bool> {
-        if self.operator.is_paused() {
-            self.run(step, O::resume)?;
-        } else if self.operator.clock_due().is_some_and(|due| due <= step.now) {
-            self.run(step, O::on_clock)?;
-        } else {
-            return Ok(false);
-        }
-        Ok(true)
+        self.run(step, O::poll)
     }
 
     fn wake_at(&self) -> Option<Millis> {
@@ -83,6 +77,15 @@ impl<O: Operator> Task for OperatorTask<O> {
         cut.acknowledge(link, || {
             if self.takes_snapshots { self.operator.snapshot() } else { Ok(Part::default()) }
         })
+    }
+
+    fn operator(&mut self) -> Option<&mut dyn std::any::Any> {
+        Some(&mut self.operator)
+    }
+
+    fn measure(&self, gauges: &Gauges) {
+        gauges.keys.set(self.operator.keys() as u64);
+        gauges.calls_in_flight.set(self.operator.calls_in_flight() as u64);
     }
 
     fn is_idle(&self) -> Option<bool> {

@@ -9,10 +9,12 @@ use super::link::{Cut, Item, Mail, Sealed};
 use super::plan::{Duplicate, Input, Route};
 use crate::record::{AnyBatch, Signal};
 use crate::state::Shard;
+use crate::time::Millis;
 
 /// How many batches may be on their way through one channel. Within a thread, more would only leave the cache.
-const CREDITS: usize = 4;
-const CREDITS_WITHIN_THREAD: usize = 2;
+pub fn credits(crosses_threads: bool) -> usize {
+    if crosses_threads { 4 } else { 2 }
+}
 
 struct Channel {
     receiver: Recipient<Mail>,
@@ -39,12 +41,14 @@ pub struct Outbox {
     edges: Vec<Edge>,
     waiting: usize,
     is_idle: bool,
+    pub emitted: u64,
+    pub watermark: Option<Millis>,
 }
 
 impl Outbox {
     /// Adds a channel to the next edge, and returns its number.
     pub fn add_channel(&mut self, receiver: Recipient<Mail>, number: usize, crosses_threads: bool) -> usize {
-        let credits = if crosses_threads { CREDITS } else { CREDITS_WITHIN_THREAD };
+        let credits = credits(crosses_threads);
         self.channels.push(Channel { receiver, number, credits, waiting: VecDeque::new() });
         self.channels.len() - 1
     }
@@ -74,6 +78,8 @@ impl Outbox {
     }
 
     pub fn send(&mut self, port: usize, batch: AnyBatch) {
+        self.emitted += batch.record_count() as u64;
+        self.watermark = self.watermark.max(batch.marks.last().map(|mark| mark.watermark));
         let mut rest = Some(batch);
         for edge in 0..self.edges.len() {
             if self.edges[edge].input.port == port {

@@ -4,12 +4,13 @@
 //! fills memory.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::lock;
+use super::view::gauges::nanos;
 use crate::record::PartitionId;
 use crate::time::{END_OF_TIME, Millis, START_OF_TIME};
 
@@ -21,6 +22,8 @@ const STEP_RECORDS: (usize, usize) = (2048, 16_384);
 /// The watermark at which each partition of a job holds time back.
 pub struct Holds {
     watermarks: Vec<AtomicI64>,
+    /// When each partition last delivered, in nanoseconds.
+    heard: Vec<AtomicU64>,
     waiting: Mutex<Vec<Waker>>,
     any_waiting: AtomicBool,
 }
@@ -28,7 +31,14 @@ pub struct Holds {
 impl Holds {
     pub fn new(partitions: usize) -> Self {
         let watermarks = (0..partitions).map(|_| AtomicI64::new(START_OF_TIME)).collect();
-        Self { watermarks, waiting: Mutex::default(), any_waiting: AtomicBool::new(false) }
+        let heard = (0..partitions).map(|_| AtomicU64::new(nanos(Instant::now()))).collect();
+        Self { watermarks, heard, waiting: Mutex::default(), any_waiting: AtomicBool::new(false) }
+    }
+
+    pub fn silence(&self, partition: PartitionId) -> Duration {
+        Duration::from_nanos(
+            nanos(Instant::now()).saturating_sub(self.heard[partition as usize].load(Ordering::Relaxed)),
+        )
     }
 
     pub fn get(&self, partition: PartitionId) -> Millis {
@@ -73,6 +83,7 @@ impl Pacing {
     }
 
     pub fn count(&self, partition: PartitionId, lead: &mut Lead, records: usize, per_millisecond: usize) {
+        self.holds.heard[partition as usize].store(nanos(Instant::now()), Ordering::Relaxed);
         lead.records += records;
         if lead.records >= (per_millisecond / 5).clamp(STEP_RECORDS.0, STEP_RECORDS.1) {
             lead.records = 0;

@@ -44,6 +44,9 @@ pub struct Node {
     /// By port: how to copy a batch for a second consumer.
     pub duplicators: Vec<(usize, Duplicate)>,
     pub time: TimeUse,
+    /// A [`Viewer`](super::query::Viewer) of its state, and the names of the types that it has.
+    pub viewer: Option<(Box<dyn std::any::Any + Send + Sync>, &'static str)>,
+    pub is_queried: bool,
 }
 
 pub type Duplicate = fn(AnyBatch) -> (AnyBatch, AnyBatch);
@@ -145,6 +148,8 @@ impl Node {
             offers: Vec::new(),
             duplicators: Vec::new(),
             time: TimeUse::default(),
+            viewer: None,
+            is_queried: false,
         }
     }
 }

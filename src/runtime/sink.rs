@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
 
 use super::link::{Command, Cut, Link, News};
 use super::lock;
 use super::task::{Step, Task, Workplace};
+use super::view::gauges::Gauges;
 use crate::error::{Result, contain};
 use crate::record::{AnyBatch, Items};
 use crate::state::{Blob, Body, InstanceState, Part};
@@ -25,6 +27,8 @@ pub struct Opening<'a> {
     /// What `prepare` gave as its header, in the snapshot being restored.
     pub header: Option<&'a [u8]>,
     pub from_savepoint: bool,
+    /// For a sink that counts the records it has dealt with, so that slow can be told from stuck.
+    pub gauges: &'a Arc<Gauges>,
 }
 
 /// One instance of a sink as the runtime sees it. It outlives restarts, and its calls may block.
@@ -122,7 +126,7 @@ impl<T: Send + 'static> SinkPlan for Writers<T> {
             takes_snapshots: place.settings.checkpoints.is_some(),
             from_savepoint: place.from_savepoint,
             link: place.link,
-            waker: place.waker,
+            waker: place.setup.waker,
             pending: VecDeque::new(),
         };
         // The thread of the attempt before may still be inside the writer, and the lock waits for it.
@@ -153,6 +157,10 @@ impl<T> SinkTask<T> {
 impl<T: Send + 'static> Task for SinkTask<T> {
     fn open(&mut self, _: &Link, _: &mut Step<'_>) -> Result<()> {
         Ok(())
+    }
+
+    fn has_own_thread(&self) -> bool {
+        true
     }
 
     fn accepts_input(&self) -> bool {
@@ -208,6 +216,7 @@ impl SinkThread {
             takes_snapshots: self.takes_snapshots,
             header: saved.first().map(|instance| &instance.header[..]),
             from_savepoint: self.from_savepoint,
+            gauges: &self.link.gauges,
         })?;
         for Body { id, pending, blob, .. } in saved.iter().flat_map(|instance| &instance.bodies) {
             if !slot.recovered.contains(id)
@@ -229,9 +238,10 @@ impl SinkThread {
             && !self.link.is_halted()
         {
             self.waker.wake_by_ref();
+            self.link.gauges.busy.set_running(true, Instant::now());
             match order {
                 Order::Write(records) => {
-                    self.link.counters.records_out.add(records.len() as u64);
+                    self.link.gauges.received.set(self.link.counters.records_out.add(records.len() as u64));
                     slot.writer.write(records)?;
                     if self.hold_in.is_some() && !std::mem::replace(&mut has_asked, true) {
                         self.link.tell(News::Holding);
@@ -257,6 +267,7 @@ impl SinkThread {
             }
             if queue.is_empty() {
                 slot.writer.flush()?;
+                self.link.gauges.busy.set_running(false, Instant::now());
             }
         }
         Ok(false)

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::task::Waker;
 
 use super::link::{Command, Cut, Link, News};
 use super::outbox::Outbox;
 use super::pacing::Pacing;
 use super::threads::Threads;
+use super::view::gauges::Gauges;
 use crate::config::Settings;
 use crate::error::Result;
 use crate::operators::{Output, Setup, SidePort};
@@ -55,6 +55,19 @@ pub trait Task {
     /// Emits what it holds and acknowledges the cut, at once or from its own thread.
     fn cut(&mut self, cut: Cut, link: &Link, step: &mut Step<'_>) -> Result<()>;
 
+    /// The operator that it hosts, for a query.
+    fn operator(&mut self) -> Option<&mut dyn std::any::Any> {
+        None
+    }
+
+    /// Updates the figures that only the task knows.
+    fn measure(&self, _gauges: &Gauges) {}
+
+    /// Whether its work is done and timed on another thread.
+    fn has_own_thread(&self) -> bool {
+        false
+    }
+
     /// For a source: set once it has nothing more to emit.
     fn outcome(&self) -> Option<Outcome> {
         None
@@ -76,8 +89,6 @@ pub struct Workplace {
     pub setup: Setup,
     pub settings: Arc<Settings>,
     pub link: Link,
-    /// Makes the actor poll its task.
-    pub waker: Waker,
     pub threads: Threads,
     pub sides: Vec<SidePort>,
     pub has_timestamps: bool,

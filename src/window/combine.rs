@@ -44,6 +44,8 @@ pub struct Combine<K: Key, T, A: Aggregate<T>> {
     forwards_every_mark: bool,
     /// An input that has been idle cannot know how far the receiver's time has moved.
     sends_only_records: bool,
+    /// A query would not see what is held here, so then nothing is held past its batch.
+    is_queried: bool,
     trial: Trial,
 }
 
@@ -82,6 +84,7 @@ impl<K: Key, T: Data, A: Aggregate<T>> Combine<K, T, A> {
             floor: restored_watermark(setup)?,
             forwards_every_mark: setup.marks == MarkDetail::Exact || setup.follows_clock,
             sends_only_records: setup.may_idle,
+            is_queried: setup.is_queried,
             trial: Trial::default(),
         })
     }
@@ -300,6 +303,9 @@ impl<K: Key, T: Data, A: Aggregate<T>> Operator for Combine<K, T, A> {
         }
         self.add_span(&batch, &keys, done..batch.records.len(), out)?;
         self.review(batch.records.len(), out);
+        if self.is_queried {
+            self.emit_lanes(LANES, out);
+        }
         drop(keys);
         batch.discard();
         Ok(())
@@ -308,6 +314,10 @@ impl<K: Key, T: Data, A: Aggregate<T>> Operator for Combine<K, T, A> {
     fn watermark_due(&self) -> Option<Millis> {
         let first = (0..LANES).find(|&lane| !self.filled[self.row(lane)].is_empty())?;
         Some(self.lane_start(first + 1)? - 1)
+    }
+
+    fn keys(&self) -> usize {
+        self.filled.iter().map(Vec::len).max().unwrap_or(0)
     }
 
     fn flush(&mut self, out: &mut Output<Self::Out>) -> Result<()> {

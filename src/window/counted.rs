@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{Window, WindowResult};
+use super::{OpenWindows, Window, WindowResult};
 use crate::error::{Error, Result};
 use crate::operators::aggregate::{Aggregate, add_or_discard};
 use crate::operators::keyed::{KeyedLogic, ScopeOf, TimeDomain, Timers};
@@ -71,5 +71,13 @@ impl<K: Key, T: Send + 'static, A: Aggregate<T>> KeyedLogic for Counted<K, T, A>
     #[inline(always)]
     fn is_empty(&self, state: &Self::State) -> bool {
         state.0 == 0
+    }
+}
+
+impl<K: Key, T: Send + 'static, A: Aggregate<T>> OpenWindows for Counted<K, T, A> {
+    fn open_windows(&self, key: &K, (_, accumulator): &mut Self::State) -> Result<Vec<Self::Out>> {
+        let value =
+            accumulator.clone().map(|it| self.aggregate.finish(it)).transpose().map_err(Error::user)?;
+        Ok(Vec::from_iter(value.map(|value| Window::GLOBAL.result(key.clone(), value))))
     }
 }

@@ -15,7 +15,14 @@ pub mod zero_rows;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
+use crate::operators::keyed::KeyedLogic;
 use crate::time::{Millis, Timestamp};
+
+/// A logic that can show what a key's windows hold so far.
+pub trait OpenWindows: KeyedLogic {
+    fn open_windows(&self, key: &Self::Key, state: &mut Self::State) -> Result<Vec<Self::Out>>;
+}
 
 /// A span of time that includes its start and excludes its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

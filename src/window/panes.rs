@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::assigner::{Layout, WindowAssigner, session};
 use super::contents::Contents;
 use super::trigger::{Action, Trigger, TriggerContext};
-use super::{Window, WindowResult};
+use super::{OpenWindows, Window, WindowResult};
 use crate::error::{Error, Result};
 use crate::operators::keyed::{KeyedLogic, ScopeOf, TimeDomain, Timers};
 use crate::record::Key;
@@ -321,5 +321,18 @@ impl<K: Key, T: Send + 'static, W: Trigger<T>, C: Contents<T>> KeyedLogic for Pa
     #[inline]
     fn is_empty(&self, panes: &Self::State) -> bool {
         panes.is_empty()
+    }
+}
+
+impl<K: Key, T: Send + 'static, W: Trigger<T>, C: Contents<T>> OpenWindows for Panes<K, T, W, C> {
+    fn open_windows(&self, key: &K, panes: &mut Self::State) -> Result<Vec<Self::Out>> {
+        let so_far = |((start, end), pane): (Bounds, &PaneOf<T, W, C>)| {
+            let window = Window::between(start, end);
+            Ok(self
+                .contents
+                .fire(&mut pane.held.clone(), window, false)?
+                .map(|value| window.result(key.clone(), value)))
+        };
+        panes.iter().map(so_far).filter_map(Result::transpose).collect()
     }
 }

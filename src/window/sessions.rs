@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::assigner::session;
-use super::{Window, WindowResult};
+use super::{OpenWindows, Window, WindowResult};
 use crate::error::{Error, Result};
 use crate::operators::aggregate::{Aggregate, add_or_discard};
 use crate::operators::keyed::{KeyedLogic, ScopeOf, TimeDomain, Timers};
@@ -138,5 +138,15 @@ impl<K: Key, T: Send + 'static, A: Aggregate<T>> KeyedLogic for Sessions<K, T, A
     #[inline(always)]
     fn is_empty(&self, open: &Self::State) -> bool {
         open.sessions.is_empty()
+    }
+}
+
+impl<K: Key, T: Send + 'static, A: Aggregate<T>> OpenWindows for Sessions<K, T, A> {
+    fn open_windows(&self, key: &K, open: &mut Self::State) -> Result<Vec<Self::Out>> {
+        let so_far = |(start, (end, accumulator)): (Millis, &(Millis, A::Accumulator))| {
+            let value = self.aggregate.finish(accumulator.clone()).map_err(Error::user)?;
+            Ok(Window::between(start, *end).result(key.clone(), value))
+        };
+        open.sessions.iter().map(so_far).collect()
     }
 }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::WindowResult;
 use super::grid::Grid;
+use super::{OpenWindows, WindowResult};
 use crate::error::{Error, Result};
 use crate::operators::aggregate::{Aggregate, absorb};
 use crate::operators::keyed::{KeyedLogic, ScopeOf, TimeDomain, Timers};
@@ -75,6 +75,14 @@ impl<K: Key, T: Send + 'static, A: Aggregate<T>> Slices<K, T, A> {
     #[inline]
     fn expiry(&self, start: Millis) -> Millis {
         self.last(start).saturating_add(self.lateness)
+    }
+
+    /// The start of the first window after the one at `start` that holds anything.
+    #[inline]
+    fn start_after(&self, start: Millis, state: &Sliced<A::Accumulator>) -> Option<Millis> {
+        let following = start + self.grid.slide;
+        let slice = state.slices.first_from(following)?;
+        Some(if slice <= self.last(following) { following } else { self.grid.first_start(slice) })
     }
 
     fn merge_span(
@@ -238,10 +246,7 @@ impl<K: Key, T: Send + 'static, A: Aggregate<T>> KeyedLogic for Slices<K, T, A> 
         }
         while state.slices.pop_first_if(|slice| self.expiry(grid.last_start(slice)) <= time).is_some() {}
         if let Some(start) = fired {
-            let following = start + grid.slide;
-            let first_with =
-                |slice| if slice <= self.last(following) { following } else { grid.first_start(slice) };
-            state.next = state.slices.first_from(following).map(first_with);
+            state.next = self.start_after(start, state);
             self.set_timers(state, scope.timers);
         }
         Ok(())
@@ -259,5 +264,19 @@ impl<K: Key, T: Send + 'static, A: Aggregate<T>> KeyedLogic for Slices<K, T, A> 
     #[inline]
     fn is_empty(&self, state: &Self::State) -> bool {
         state.slices.is_empty()
+    }
+}
+
+impl<K: Key, T: Send + 'static, A: Aggregate<T>> OpenWindows for Slices<K, T, A> {
+    fn open_windows(&self, key: &K, state: &mut Self::State) -> Result<Vec<Self::Out>> {
+        let (mut results, mut next) = (Vec::new(), state.next);
+        while let Some(start) = next {
+            let mut total = None;
+            self.merge_span(&mut state.slices, start, start + self.grid.size, &mut total)?;
+            let value = total.map(|total| self.aggregate.finish(total)).transpose().map_err(Error::user)?;
+            results.extend(value.map(|value| self.grid.window(start).result(key.clone(), value)));
+            next = self.start_after(start, state);
+        }
+        Ok(results)
     }
 }

@@ -1,10 +1,12 @@
 //! The trait for users' own sinks, and the holding of their records until a checkpoint.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use crate::error::{BoxError, Error, Result};
 use crate::record::{Data, Items};
 use crate::runtime::sink::{Opening, Writer};
+use crate::runtime::view::gauges::Gauges;
 use crate::state::codec::{self, Reader};
 use crate::state::{Blob, Spool};
 
@@ -52,17 +54,28 @@ pub struct Holding<S> {
     is_unbuffered: bool,
     /// How many records of the output being committed need not be written again.
     done: usize,
+    gauges: Arc<Gauges>,
 }
 
 impl<S> Holding<S> {
     pub fn new(sink: S, is_unbuffered: bool) -> Self {
-        Self { sink, is_open: false, spool: None, is_unbuffered, done: 0 }
+        Self { sink, is_open: false, spool: None, is_unbuffered, done: 0, gauges: Arc::default() }
+    }
+
+    #[inline]
+    fn pass_on<T>(&mut self, record: T) -> Result<()>
+    where
+        S: Sink<T>,
+    {
+        self.gauges.emitted.add(1);
+        self.sink.write(record).map_err(Error::connector)
     }
 }
 
 impl<T: Data, S: Sink<T>> Writer<T> for Holding<S> {
     fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
         self.spool = opening.hold_in.map(|folder| Spool::new(folder.to_owned()));
+        self.gauges = Arc::clone(opening.gauges);
         self.sink.open().map_err(Error::connector)?;
         self.is_open = true;
         Ok(())
@@ -70,10 +83,7 @@ impl<T: Data, S: Sink<T>> Writer<T> for Holding<S> {
 
     fn write(&mut self, records: Items<T>) -> Result<()> {
         let Some(spool) = &mut self.spool else {
-            return records
-                .into_iter()
-                .try_for_each(|record| self.sink.write(record))
-                .map_err(Error::connector);
+            return records.into_iter().try_for_each(|record| self.pass_on(record));
         };
         let mut frame = Vec::new();
         records.iter().try_for_each(|record| codec::append(&mut frame, record))?;
@@ -108,7 +118,7 @@ impl<T: Data, S: Sink<T>> Writer<T> for Holding<S> {
                 let record = records.next_value()?;
                 number += 1;
                 if number > self.done {
-                    self.sink.write(record).map_err(Error::connector)?;
+                    self.pass_on(record)?;
                     self.done += usize::from(self.is_unbuffered);
                 }
             }

@@ -1,6 +1,7 @@
 //! Sinks: a file per kind.
 
 pub mod collect;
+pub mod courier;
 pub mod custom;
 pub mod destination;
 pub mod encode;

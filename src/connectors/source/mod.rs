@@ -8,6 +8,7 @@ pub mod input;
 pub mod iterator;
 pub mod listing;
 mod pipe;
+pub mod replay;
 pub mod rewindable;
 pub mod tap;
 

@@ -1,12 +1,12 @@
 //! Users' own sources that can go back to a position.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
 use super::custom::{Next, Source, read, while_open};
+use super::replay::Replay;
 use crate::error::{BoxError, Error, Result, contain};
 use crate::record::{Data, Items};
 use crate::runtime::lock;
@@ -65,7 +65,7 @@ impl<S: Rewind> Connector<S::Record> for Rewinding<S> {
         let position: Option<S::Position> = opening.position.map_or(Ok(None), codec::decode)?;
         let (sender, deliveries) = crossbeam_channel::bounded(READ_AHEAD);
         let (releases, released) = crossbeam_channel::bounded(16);
-        let reader = Reader::<S> { deliveries: sender, released, waker: opening.waker };
+        let reader = Reader::<S> { deliveries: sender, released, waker: opening.waker.clone() };
         let (source, start) = (Arc::clone(&self.source), position.clone());
         // The lock waits for the thread of the attempt before.
         opening.threads.spawn("source", move || {
@@ -75,7 +75,13 @@ impl<S: Rewind> Connector<S::Record> for Rewinding<S> {
                 reader.deliver(Err(error));
             }
         })?;
-        Ok(Box::new(RewindingFeed::<S> { deliveries, releases, position, cuts: VecDeque::new(), last: None }))
+        Ok(Box::new(RewindingFeed::<S> {
+            deliveries,
+            releases,
+            position,
+            replay: Replay::new(opening),
+            last: None,
+        }))
     }
 }
 
@@ -114,8 +120,7 @@ struct RewindingFeed<S: Rewind> {
     deliveries: Receiver<Delivery<S>>,
     releases: Sender<S::Position>,
     position: Option<S::Position>,
-    /// The position at each checkpoint that is not stored yet.
-    cuts: VecDeque<(u64, S::Position)>,
+    replay: Replay<Option<S::Position>>,
     /// How the input ended, while the records before that are still to be delivered.
     last: Option<Result<()>>,
 }
@@ -141,13 +146,12 @@ impl<S: Rewind> Feed<S::Record> for RewindingFeed<S> {
     }
 
     fn position(&mut self, checkpoint: u64) -> Result<Vec<u8>> {
-        self.cuts.extend(self.position.clone().map(|position| (checkpoint, position)));
+        self.replay.cut(checkpoint, self.position.clone());
         codec::encode(&self.position)
     }
 
     fn commit(&mut self, checkpoint: u64) {
-        let stored = self.cuts.partition_point(|cut| cut.0 <= checkpoint);
-        if let Some((_, position)) = self.cuts.drain(..stored).next_back() {
+        if let Some(Some(position)) = self.replay.commit(checkpoint) {
             let _only_a_hint = self.releases.try_send(position);
         }
     }

@@ -13,14 +13,13 @@ use atomic_waker::AtomicWaker;
 use crossbeam_channel::{Receiver, Sender};
 use serde::{Deserialize, Serialize};
 
+use super::replay::{Replay, new_run};
 use crate::error::{Error, Result, contain};
 use crate::record::{BadRecord, Items};
 use crate::runtime::source::{Connector, Feed, Opening, Origin, Polled, SavedPartition};
 use crate::runtime::{Threads, lock};
 use crate::state::codec;
 
-/// The most records kept for a replay. At half of this, a checkpoint is asked for.
-const MOST_KEPT: usize = 1 << 18;
 /// How long a stop waits for a read that is under way.
 const STOP_GRACE: Duration = Duration::from_millis(250);
 /// How many parcels one poll takes at most.
@@ -139,7 +138,7 @@ impl<T> Tap<T> {
         let entries = VecDeque::new();
         Self(Arc::new(Shared {
             nature,
-            run: fastrand::Rng::new().u64(..) ^ u64::from(std::process::id()),
+            run: new_run(),
             read: Arc::new(Mutex::new(Box::new(read))),
             spout: Arc::new(Spout { parcels: sender, waker, is_stopped, is_abandoned, interrupt, stopping }),
             backlog: Mutex::new(Backlog {
@@ -198,11 +197,9 @@ impl<T: Clone + Send + 'static> Connector<T> for Tap<T> {
             shared: Arc::clone(&self.0),
             generation: backlog.generation,
             next: backlog.first,
-            cuts: opening.settings.checkpoints.map(|_| VecDeque::new()),
-            has_asked: false,
-            waker: opening.waker,
+            waker: opening.waker.clone(),
             threads: opening.threads.clone(),
-            ask_for_checkpoint: opening.ask_for_checkpoint,
+            replay: Replay::new(opening),
         }))
     }
 }
@@ -256,12 +253,9 @@ struct TapFeed<T> {
     shared: Arc<Shared<T>>,
     generation: u64,
     next: u64,
-    /// `next` at each checkpoint that is not stored yet. `None` if nothing is ever replayed.
-    cuts: Option<VecDeque<(u64, u64)>>,
-    has_asked: bool,
+    replay: Replay<u64>,
     waker: Waker,
     threads: Threads,
-    ask_for_checkpoint: Box<dyn Fn()>,
 }
 
 impl<T: Send + 'static> TapFeed<T> {
@@ -286,10 +280,7 @@ impl<T: Clone + Send + 'static> Feed<T> for TapFeed<T> {
             backlog.reader = Reader::Running;
         }
         let kept = (self.next - backlog.first) as usize;
-        if kept >= MOST_KEPT / 2 && !std::mem::replace(&mut self.has_asked, true) {
-            (self.ask_for_checkpoint)();
-        }
-        if kept >= MOST_KEPT && !spout.is_stopped() {
+        if self.replay.is_full(kept) && !spout.is_stopped() {
             return Ok(Polled::Fetching);
         }
 
@@ -302,7 +293,7 @@ impl<T: Clone + Send + 'static> Feed<T> for TapFeed<T> {
         let mut sort =
             |entry: Result<T, Box<BadRecord>>| entry.map_or_else(|it| bad.push(*it), |it| records.push(it));
         self.next += count as u64;
-        if self.cuts.is_some() {
+        if self.replay.is_needed() {
             backlog.entries.range(kept..kept + count).cloned().for_each(&mut sort);
         } else {
             backlog.entries.drain(..count).for_each(&mut sort);
@@ -316,16 +307,12 @@ impl<T: Clone + Send + 'static> Feed<T> for TapFeed<T> {
     }
 
     fn position(&mut self, checkpoint: u64) -> Result<Vec<u8>> {
-        self.cuts.iter_mut().for_each(|cuts| cuts.push_back((checkpoint, self.next)));
+        self.replay.cut(checkpoint, self.next);
         codec::encode(&Position { run: self.shared.run, delivered: self.next })
     }
 
     fn commit(&mut self, checkpoint: u64) {
-        self.has_asked = false;
-        while let Some(cuts) = &mut self.cuts
-            && let Some(&(_, number)) = cuts.front().filter(|cut| cut.0 <= checkpoint)
-        {
-            cuts.pop_front();
+        if let Some(number) = self.replay.commit(checkpoint) {
             lock(&self.shared.backlog).forget_until(number);
         }
     }

@@ -12,6 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::events::JobEvent;
 use crate::runtime::handle::Answer;
 use crate::runtime::link::{Command, Mail};
+use crate::runtime::lock;
 use crate::runtime::store_thread::Order;
 use crate::state::Outcome;
 
@@ -106,6 +107,9 @@ impl Supervisor {
         if let Some((snapshot, cost)) =
             self.coordinator.take_complete(&self.charge.job.layout, outcome, self.charge.origin)
         {
+            if self.is_sabotaged {
+                return self.fail(Error::user(super::INJECTED), context);
+            }
             (flight.step, flight.records_in) = (Step::Storing, snapshot.counts.records_in);
             self.schedule.last_cost = cost;
             self.cancel_timer(context);
@@ -143,6 +147,7 @@ impl Supervisor {
         self.schedule.in_flight =
             Some(InFlight { checkpoint, step: Step::Aligning, started, is_final, records_in: 0, waiters });
         (self.schedule.last_started, self.schedule.output_is_held) = (started, false);
+        lock(&self.charge.board).checkpoint_started.get_or_insert(started);
         self.coordinator.begin(checkpoint);
         self.attempt.iter().for_each(|attempt| attempt.send(self.sources(), || Mail::Trigger(checkpoint)));
         self.set_timer(started + within_reach(timeout), context, Self::time_out);

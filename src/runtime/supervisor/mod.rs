@@ -1,6 +1,7 @@
 //! The actor that starts a job's attempts, restarts them after a failure, and ends the job.
 
 mod checkpoints;
+mod watch;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,7 @@ use actix::{Actor, ActorContext, Arbiter, AsyncContext, Context, Handler, SpawnH
 use crossbeam_channel::Sender;
 
 use self::checkpoints::{Schedule, Waiter};
-use super::attempt::{Attempt, Blueprint, Meters};
+use super::attempt::{Attempt, Blueprint};
 use super::coordinator::Coordinator;
 use super::events::{Ending, JobEvent, Listener, Report};
 use super::handle::{Request, StopMode};
@@ -19,8 +20,12 @@ use super::lock;
 use super::restarts::Restarts;
 use super::restore::Restored;
 use super::store_thread::{Done, Order, Stored};
+use super::view::board::Board;
 use crate::error::{Error, ErrorKind, Result, contain};
 use crate::state::Outcome;
+
+/// The failure that the test kit asks for. It spends no restart.
+const INJECTED: &str = "a failure was injected";
 
 /// What the supervisor is given.
 pub struct Charge {
@@ -31,7 +36,7 @@ pub struct Charge {
     pub last_checkpoint: u64,
     pub next_body: u64,
     pub listeners: Vec<Listener>,
-    pub meters: Arc<Mutex<Meters>>,
+    pub board: Arc<Mutex<Board>>,
 }
 
 /// What the supervisor leaves for the thread that clears up after it.
@@ -70,6 +75,7 @@ pub struct Supervisor {
     stop: Option<Outcome>,
     final_savepoint: Option<PathBuf>,
     checkpoints_done: u64,
+    is_sabotaged: bool,
     started: Instant,
     legacy: Sender<Legacy>,
 }
@@ -91,6 +97,7 @@ impl Supervisor {
             stop: None,
             final_savepoint: None,
             checkpoints_done: 0,
+            is_sabotaged: false,
             started: Instant::now(),
             legacy,
         }
@@ -130,7 +137,7 @@ impl Supervisor {
             || Ok(Attempt::launch(job, restored, self.attempt_number, self.charge.last_checkpoint, notices));
         match contain(launch) {
             Ok(attempt) => {
-                *lock(&self.charge.meters) = attempt.meters.clone();
+                lock(&self.charge.board).begin_attempt(attempt.meters.clone());
                 let instances = job.layout.instances();
                 self.coordinator = Coordinator::new(instances, restored.counts, self.coordinator.next_body);
                 (self.attempt, self.stage) = (Some(attempt), Stage::Starting(instances));
@@ -196,9 +203,12 @@ impl Supervisor {
         self.attempt_number += 1;
         self.stage = Stage::Down;
         self.forget_checkpoint(context);
-        let records_in = lock(&self.charge.meters).counts().records_in;
+        let records_in = lock(&self.charge.board).meters.counts().records_in;
         let decision = match self.stop {
             Some(_) => Err(self.restarts.final_error(error)),
+            None if std::mem::take(&mut self.is_sabotaged) && error.to_string() == INJECTED => {
+                Ok(Duration::ZERO)
+            }
             None => self.restarts.after(error, &self.charge.job.settings, self.started.elapsed(), records_in),
         };
         match decision {
@@ -289,6 +299,12 @@ impl Actor for Supervisor {
 
     fn started(&mut self, context: &mut Context<Self>) {
         self.launch(&self.charge.initial.clone(), context);
+        let mut watch = watch::Watch::default();
+        context.run_interval(watch::PERIOD, move |supervisor, _| {
+            let Charge { board, job, .. } = &supervisor.charge;
+            let stalls = watch.look(&mut lock(board), job.settings.stall_warning);
+            stalls.iter().for_each(|stall| log::warn!("{stall}"));
+        });
     }
 }
 
@@ -358,6 +374,7 @@ impl Handler<Request> for Supervisor {
 
     fn handle(&mut self, request: Request, context: &mut Context<Self>) {
         match request {
+            Request::Sabotage => self.is_sabotaged = true,
             Request::Stop(mode) => self.stop(mode, context),
             Request::Cancel => {
                 self.end(Err(Error::new(ErrorKind::Cancelled, "the job was cancelled")), context)
