@@ -54,14 +54,15 @@ pub fn run() {
     if !is_chosen("latency") {
         return;
     }
-    let full_load = 2e7 / seconds(|| drop(delays(None, 20_000_000, Duration::ZERO, Delivery::AtOnce)));
-    let milli = Duration::from_millis(1);
-    for (rate, step) in [(1000.0, Duration::ZERO), (full_load / 2.0, Duration::ZERO), (500.0, milli)] {
-        for (mode, delivery) in [
-            ("at once", Delivery::AtOnce),
-            ("exactly once", Delivery::ExactlyOnce),
-            ("durable", Delivery::Durable),
-        ] {
+    for (mode, delivery) in [
+        ("at once", Delivery::AtOnce),
+        ("exactly once", Delivery::ExactlyOnce),
+        ("durable", Delivery::Durable),
+    ] {
+        let full_load = 1e7 / seconds(|| drop(delays(None, 10_000_000, Duration::ZERO, delivery)));
+        for (rate, step) in
+            [(1000.0, Duration::ZERO), (full_load / 2.0, Duration::ZERO), (500.0, Duration::from_millis(1))]
+        {
             let delays = delays(Some(rate), (rate * LENGTH.as_secs_f64()) as u64, step, delivery);
             let [median, p99] =
                 [50, 99].map(|percent| delays[delays.len() * percent / 100].as_secs_f64() * 1e3);

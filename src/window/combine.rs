@@ -150,9 +150,8 @@ impl<K: Key, T: Data, A: Aggregate<T>> Combine<K, T, A> {
     }
 
     /// Adds records until one needs more than its accumulator updated, and returns how many it added.
-    #[inline(never)]
     fn add_run(&mut self, records: &[T], times: &[Millis], from: usize) -> Result<usize> {
-        // The multiplication divides exactly as long as `offset * unit` fits 63 bits.
+        // The multiplication below divides exactly as long as `offset * unit` fits 63 bits.
         let unit = self.unit as u64;
         let (reciprocal, ring_offset) =
             ((1u64 << 63).div_ceil(unit), unit.saturating_mul(self.first_row as u64));
@@ -161,26 +160,57 @@ impl<K: Key, T: Data, A: Aggregate<T>> Combine<K, T, A> {
         else {
             return Ok(0);
         };
-        let start = base.max(self.watermark.max(self.floor).saturating_add(1)).min(end);
-        let (width, shift) = (end.abs_diff(start), start.abs_diff(base).saturating_add(ring_offset));
-        let (aggregate, accumulators, row_length) =
-            (&*self.aggregate, &mut self.accumulators[..], self.row_length);
+        let (start, row_length) =
+            (base.max(self.watermark.max(self.floor).saturating_add(1)).min(end), self.row_length);
+
+        // Records are usually in the two newest lanes, where a comparison finds the row.
+        let newest = (1..LANES).rfind(|&lane| !self.filled[self.row(lane)].is_empty()).unwrap_or(1);
+        let [older, border, after] = [newest - 1, newest, newest + 1]
+            .map(|lane| self.lane_start(lane).unwrap_or(end).clamp(start, end));
+        let (rows, border) =
+            ([newest - 1, newest].map(|lane| self.row(lane) * row_length), border.abs_diff(older));
+        let added = self.add_within(records, times, from, older..after, move |offset| {
+            std::hint::select_unpredictable(offset < border, rows[0], rows[1])
+        })?;
+        let shift = start.abs_diff(base).saturating_add(ring_offset);
+        let row_at = move |offset: u64| {
+            ((u128::from((offset + shift) * 2) * u128::from(reciprocal)) >> 64) as usize % LANES * row_length
+        };
+        Ok(added + self.add_within(&records[added..], &times[added..], from + added, start..end, row_at)?)
+    }
+
+    /// `row_at` gives where the row for a time starts, from that time's offset in `span`.
+    #[inline(never)]
+    fn add_within(
+        &mut self,
+        records: &[T],
+        times: &[Millis],
+        from: usize,
+        span: std::ops::Range<Millis>,
+        row_at: impl Fn(u64) -> usize,
+    ) -> Result<usize> {
+        #[cold]
+        #[inline(never)]
+        fn note(filled: &mut [Vec<Slot>; LANES], place: usize, row_length: &usize) {
+            filled[place / row_length].push((place % row_length) as Slot);
+        }
+
+        let (aggregate, accumulators, width) =
+            (&*self.aggregate, &mut self.accumulators[..], span.end.abs_diff(span.start));
         for (added, ((record, &time), &slot)) in
             records.iter().zip(times).zip(&self.slots[from..]).enumerate()
         {
-            let offset = time.wrapping_sub(start) as u64;
+            let offset = time.wrapping_sub(span.start) as u64;
             if offset >= width {
                 return Ok(added);
             }
-            let row = ((u128::from((offset + shift) * 2) * u128::from(reciprocal)) >> 64) as usize % LANES;
-            match accumulators.get_mut(row * row_length + slot as usize) {
-                Some(Some(accumulator)) => aggregate.add(accumulator, record).map_err(Error::user)?,
-                Some(empty) => {
-                    self.filled[row].push(slot);
-                    aggregate.add(empty.insert(aggregate.create()), record).map_err(Error::user)?;
-                }
-                None => return Ok(added),
-            }
+            let place = row_at(offset) + slot as usize;
+            let Some(accumulator) = accumulators.get_mut(place) else { return Ok(added) };
+            let accumulator = accumulator.get_or_insert_with(|| {
+                note(&mut self.filled, place, &self.row_length);
+                aggregate.create()
+            });
+            aggregate.add(accumulator, record).map_err(Error::user)?;
         }
         Ok(records.len())
     }

@@ -49,9 +49,9 @@ fn the_page_shows_a_job_that_is_healthy_then_backed_up_and_then_restarting() {
         Arc::new(AtomicU8::new(0)),
     );
     let (job, sink_mood) = (job.parallelism(2).batch_size(10), Arc::clone(&mood));
-    job.generate_endless(|index| index % 400)
+    job.generate_endless(|index| index % 100)
         .name("sensors")
-        .max_rate(20_000.0)
+        .max_rate(4000.0)
         .processing_time()
         .name("clock")
         .key_by(|&sensor| sensor)
@@ -75,7 +75,7 @@ fn the_page_shows_a_job_that_is_healthy_then_backed_up_and_then_restarting() {
         &page,
         &[
             "class=\"free\">running<",
-            "<g class=\"free\"><title>window \"cars\"",
+            "<g class=\"free\"><title>sink \"signal\"",
             "<p>Nothing.</p>",
             " ms</td>",
             "class=\"blue\"></path>",

@@ -35,7 +35,7 @@ impl Search {
     pub fn new(span: u64) -> Self {
         Self {
             hasher: RandomState::default(),
-            stretch_bits: (span.max(1).ilog2() + 2).min(63),
+            stretch_bits: (span.max(1).ilog2() + 3).min(63),
             partners: Vec::new(),
         }
     }
@@ -75,10 +75,14 @@ impl Search {
 
         let (mut leads, mut found) = ([Lead::default(); 2 * RUN], 0);
         for (place, &[_, earliest, latest]) in hashes[..count].iter().enumerate() {
-            for (hash, is_new) in [(earliest, true), (latest, latest != earliest)] {
+            let mut follow = |hash| {
                 let (link, may_hold) = other.records.head(hash);
                 leads[found % (2 * RUN)] = Lead { place, hash, link };
-                found += usize::from(may_hold & is_new);
+                found += usize::from(may_hold);
+            };
+            follow(earliest);
+            if latest != earliest {
+                follow(latest);
             }
         }
         let leads = &mut leads[..found];
