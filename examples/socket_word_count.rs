@@ -9,7 +9,7 @@ fn main() -> Result<(), BoxError> {
     let address = std::env::args().nth(1).unwrap_or("localhost:9999".into());
 
     let job = Job::new("socket word count");
-    let lines = job.source(Text::new(Input::socket(address).retries(3, Duration::from_secs(1))));
+    let lines = job.source(Text::new(Input::socket(address)));
     lines.bad_records().for_each(|bad| eprintln!("skipped {bad}"));
     lines
         .flat_map_into(|line, words| words.extend(line.split_whitespace().map(str::to_lowercase)))

@@ -29,20 +29,20 @@ pub struct Args {
     retries: u32,
 
     /// The length of a window, such as 500ms, 5s, 15min, 1h or 1d
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = length)]
     window: Duration,
     /// Start a window this often: a duration, or with --count a number of rows
     #[arg(long, value_name = "STEP")]
     slide: Option<String>,
     /// Windows of N rows per sensor, in the order read, shown from their earliest row to their latest
-    #[arg(long, value_name = "N", conflicts_with_all = ["window", "session"])]
+    #[arg(long, value_name = "N", conflicts_with_all = ["window", "session"], value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// Windows that end when a sensor has had no row for this long
-    #[arg(long, value_name = "GAP", value_parser = parse_duration, conflicts_with_all = ["window", "slide"])]
+    #[arg(long, value_name = "GAP", value_parser = length, conflicts_with_all = ["window", "slide"])]
     session: Option<Duration>,
     /// How far rows may be out of order. Windows then close as rows are read, and later rows are left
     /// out and reported [default: any order; 2s on a socket]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = delay)]
     max_delay: Option<Duration>,
     /// The zone of times that name none, such as Europe/Paris. Windows of whole days start at its midnight
     #[arg(long, value_name = "NAME")]
@@ -68,7 +68,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// The longest time between checkpoints [default: 1s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = length)]
     pub checkpoint_interval: Option<Duration>,
     /// Take the restart strategy and other defaults from a Flink configuration file
     #[arg(long, value_name = "FILE")]
@@ -88,6 +88,18 @@ enum Order {
 enum Rows {
     Same,
     New,
+}
+
+/// Flink takes a bare number for milliseconds, but someone who types `--window 5` does not mean that.
+fn delay(text: &str) -> Result<Duration, BoxError> {
+    match text.trim().parse::<u64>() {
+        Ok(1..) => Err(format!("add a unit, as in {text}s or {text}ms").into()),
+        _ => Ok(parse_duration(text)?),
+    }
+}
+
+fn length(text: &str) -> Result<Duration, BoxError> {
+    Some(delay(text)?).filter(|length| !length.is_zero()).ok_or("it must be more than zero".into())
 }
 
 pub enum Windows {
@@ -146,12 +158,8 @@ impl Args {
             };
             return Ok(Windows::Count(size, self.slide.as_ref().map(rows).transpose()?));
         }
-        let slide = self
-            .slide
-            .as_deref()
-            .map(parse_duration)
-            .transpose()
-            .map_err(|error| format!("--slide: {error}"))?;
+        let slide =
+            self.slide.as_deref().map(length).transpose().map_err(|error| format!("--slide: {error}"))?;
         let is_days = self.window.as_nanos().is_multiple_of(DAY.as_nanos());
         let days = u16::try_from(self.window.as_secs() / DAY.as_secs())
             .ok()

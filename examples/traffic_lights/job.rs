@@ -85,7 +85,7 @@ fn span_and_sum(key: String, _: Window, passages: Vec<Passage>) -> Option<Result
 }
 
 fn paced<T: Send + 'static>(rows: Stream<T>, args: &Args) -> Stream<T> {
-    args.rate.into_iter().fold(rows.name("input"), Stream::max_rate)
+    args.rate.into_iter().fold(rows.name("input"), |rows, rate| rows.max_rate(rate))
 }
 
 fn sensor_name<'de, D: serde::Deserializer<'de>>(cell: D) -> Result<String, D::Error> {

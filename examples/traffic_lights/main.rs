@@ -7,12 +7,12 @@ mod screen;
 use std::error::Error as _;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once, OnceLock};
+use std::time::Instant;
 
 use clap::Parser;
 use greenwave::prelude::*;
-use greenwave::{Ending, Error, FlinkConfig, Stream};
+use greenwave::{Ending, Error, FlinkConfig, JobHandle, Stream};
 
 use crate::args::Args;
 use crate::job::Count;
@@ -36,6 +36,12 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let message = error.to_string();
+    // There is no option that gives up part of the state.
+    let message = message
+        .split(", or give up its state")
+        .next()
+        .unwrap_or_default()
+        .replace("back, use", "back, or use");
     let hint = HINTS.iter().find(|(words, _)| message.contains(words));
     eprintln!("error: {message}{}", hint.map_or(String::new(), |(_, option)| format!(" ({option})")));
     ExitCode::FAILURE
@@ -54,7 +60,16 @@ fn run(args: &Args) -> Result<(), BoxError> {
 
     let input = args.input()?;
     let progress = input.progress();
-    let counts = job::cars_per_window(&job, input, args)?;
+    let warning = Once::new();
+    let counts = job::cars_per_window(&job, input, args)?.inspect(move |count| {
+        if (1_000_000_000..2_200_000_000).contains(&count.start.millis()) {
+            warning.call_once(|| {
+                eprintln!(
+                    "warning: times fall in January 1970; numbers are read as milliseconds, not seconds"
+                )
+            });
+        }
+    });
     let (grid_rows, grid) = std::sync::mpsc::channel();
     write(
         if args.uses_sample() {
@@ -66,11 +81,12 @@ fn run(args: &Args) -> Result<(), BoxError> {
     );
 
     // The handler is in place first, so that no signal finds the job running without it.
-    let (was_interrupted, handle) = (Arc::new(AtomicBool::new(false)), Arc::new(std::sync::OnceLock::new()));
-    let (flag, job_handle) = (Arc::clone(&was_interrupted), Arc::clone(&handle));
-    ctrlc::set_handler(move || {
-        let job: &greenwave::JobHandle = job_handle.wait();
-        if flag.swap(true, Ordering::Relaxed) { job.request_cancel() } else { job.request_stop() }
+    let (interrupted, handle) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::<JobHandle>::new()));
+    let (first_signal, job_handle) = (Arc::clone(&interrupted), Arc::clone(&handle));
+    // A second Ctrl-C ends it at once. One signal may arrive twice, from a terminal and from a wrapper.
+    ctrlc::set_handler(move || match first_signal.get_or_init(Instant::now).elapsed() {
+        since if since < Duration::from_millis(300) => job_handle.wait().request_stop(),
+        _ => job_handle.wait().request_cancel(),
     })?;
     let running = job.start()?;
     handle.get_or_init(|| running.handle());
@@ -79,7 +95,7 @@ fn run(args: &Args) -> Result<(), BoxError> {
     if args.uses_sample() {
         screen::show_grid(&Vec::from_iter(grid.try_iter()))?;
     }
-    if was_interrupted.load(Ordering::Relaxed) && report.ending == Ending::Finished {
+    if interrupted.get().is_some() && report.ending == Ending::Finished {
         eprintln!("interrupted: the counts cover only the rows read so far");
     }
     eprintln!("{report}");
@@ -87,7 +103,8 @@ fn run(args: &Args) -> Result<(), BoxError> {
 }
 
 fn write(counts: Stream<Count>, args: &Args) {
-    let destination = match &args.output {
+    let output = args.output.as_ref().filter(|path| path.as_os_str() != "-");
+    let destination = match output {
         Some(path) if args.overwrite => Destination::file(path).overwrite(),
         Some(path) => Destination::file(path),
         None => Destination::stdout(),

@@ -124,7 +124,7 @@ fn owner(stored: &OperatorState, alike: usize, free: &[(NodeId, Identity)], plan
         Some((node, now)) => (
             plan.label(*node),
             format!(
-                "its stored state is of a {} with {}, and it is now a {} with {}; change it back, use a new state \
+                "its stored state is of a {} ({}), and it is now a {} ({}); change it back, use a new state \
                  directory, or {way_out}",
                 wanted.kind, wanted.shape, now.kind, now.shape
             ),

@@ -12,6 +12,7 @@ use super::link::{Command, Cut, Link, News};
 use super::lock;
 use super::task::{Step, Task, Workplace};
 use super::view::gauges::Gauges;
+use crate::config::StartFrom;
 use crate::error::{Result, contain};
 use crate::record::{AnyBatch, Items};
 use crate::state::{Blob, Body, InstanceState, Part};
@@ -27,6 +28,8 @@ pub struct Opening<'a> {
     /// What `prepare` gave as its header, in the snapshot being restored.
     pub header: Option<&'a [u8]>,
     pub from_savepoint: bool,
+    /// Whether the user has chosen a snapshot that may be older than the output.
+    pub goes_back: bool,
     /// For a sink that counts the records it has dealt with, so that slow can be told from stuck.
     pub gauges: &'a Arc<Gauges>,
 }
@@ -125,6 +128,7 @@ impl<T: Send + 'static> SinkPlan for Writers<T> {
             hold_in: place.spill_dir.filter(|_| !emits_at_once),
             takes_snapshots: place.settings.checkpoints.is_some(),
             from_savepoint: place.from_savepoint,
+            goes_back: !matches!(place.settings.start_from, StartFrom::LatestCheckpoint),
             link: place.link,
             waker: place.setup.waker,
             pending: VecDeque::new(),
@@ -189,6 +193,7 @@ struct SinkThread {
     hold_in: Option<PathBuf>,
     takes_snapshots: bool,
     from_savepoint: bool,
+    goes_back: bool,
     link: Link,
     waker: Waker,
     /// Prepared output, by checkpoint.
@@ -216,6 +221,7 @@ impl SinkThread {
             takes_snapshots: self.takes_snapshots,
             header: saved.first().map(|instance| &instance.header[..]),
             from_savepoint: self.from_savepoint,
+            goes_back: self.goes_back,
             gauges: &self.link.gauges,
         })?;
         for Body { id, pending, blob, .. } in saved.iter().flat_map(|instance| &instance.bodies) {

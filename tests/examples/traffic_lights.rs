@@ -100,3 +100,14 @@ fn standard_input_resumes_as_it_is_told() {
     run(folder.path(), line, more).fails_with("--resume-stdin");
     assert!(run(folder.path(), &format!("{line} --resume-stdin same"), more).ok().out.ends_with(",9,4\n"));
 }
+
+#[test]
+fn a_rerun_that_would_give_wrong_counts_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let rerun =
+        |options: &str| run(folder.path(), &format!("traffic_lights - --state-dir state {options}"), ROWS);
+    rerun("").ok();
+    rerun("--time-zone Europe/Paris").fails_with("times in UTC");
+    rerun("--resume-stdin new").fails_with("takes no new input");
+    rerun("--window 5").fails_with("add a unit");
+}

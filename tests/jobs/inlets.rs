@@ -176,3 +176,32 @@ fn senders_do_not_hang_on_a_job_that_never_starts() {
     assert!(job.run().is_err());
     assert!(block_on(inlet.send_durable(Car(0))).is_err());
 }
+
+#[test]
+fn a_stop_processes_what_a_recipient_was_sent_before_it() {
+    let job = Job::new("test");
+    let (inlet, cars) = job.inlet("cars");
+    let (count, running, recipient) =
+        (cars.count().collect(), job.start().unwrap(), inlet.recipient().unwrap());
+    (0..50_000).for_each(|number| recipient.do_send(Car(number)));
+    running.stop().wait().unwrap();
+    assert_eq!(count.take(), [50_000]);
+}
+
+#[test]
+fn a_job_from_a_savepoint_resumes_although_nothing_was_sent_to_it() {
+    let (old, new) = (Folder::new(), Folder::new());
+    let (inlet, running, _) = counting(&old).unwrap();
+    block_on(inlet.send_durable_as("sensor", 1, Car(0))).unwrap();
+    running.stop_with_savepoint(old.path("saved")).wait().unwrap();
+    let job = new.job().start_from_savepoint(old.path("saved"));
+    let (_inlet, cars) = job.inlet::<Car>("../cars");
+    cars.count().collect();
+    job.start().unwrap().stop().wait().unwrap();
+
+    let (inlet, running, count) = counting(&new).unwrap();
+    assert_eq!(block_on(inlet.send_durable_as("sensor", 1, Car(0))).unwrap(), Receipt::Duplicate);
+    block_on(inlet.send_durable(Car(0))).unwrap();
+    running.drain().wait().unwrap();
+    assert_eq!(count.take(), [2]);
+}

@@ -182,6 +182,9 @@ fn an_output_file_that_has_changed_is_refused() {
         job.run()
     };
     run().unwrap();
-    folder.write("out", "0\n7\n2\n");
-    assert_says(run().unwrap_err(), &["no longer holds the 6 bytes"]);
+    for changed in ["0\n7\n2\n", "0\n1\n", "0\n1\n2\na note\n"] {
+        folder.write("out", changed);
+        assert_says(run().unwrap_err(), &["is not the output of 6 bytes"]);
+        assert_eq!(folder.read("out"), changed);
+    }
 }

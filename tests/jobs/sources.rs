@@ -156,3 +156,17 @@ fn a_custom_source_that_fails_is_closed_and_opened_again() {
     assert_eq!(numbers.take(), [1, 2, 4, 5]);
     assert_eq!(*calls.lock().unwrap(), ["open", "close", "open", "close"]);
 }
+
+#[test]
+fn a_record_that_a_server_breaks_off_before_a_retry_is_bad() {
+    let ((listener, address), job) = (server(), Job::new("test"));
+    let lines = job.source(Text::new(Input::socket(address).retries(1, ms(1))));
+    let (bad, lines) = (lines.bad_records().map(|bad| bad.bytes).collect(), lines.collect());
+    let running = job.start().unwrap();
+    let mut connection = listener.accept().unwrap().0;
+    drop(listener);
+    connection.write_all(b"north,5\nnorth,12").unwrap();
+    drop(connection);
+    running.wait().unwrap();
+    assert_eq!((lines.take(), bad.take()), (vec!["north,5".into()], vec![b"north,12".to_vec()]));
+}

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Format, Head, Run, Runs};
 use crate::error::{Error, Result};
+use crate::record::BadRecord;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -162,6 +163,13 @@ impl<F: Format> Chunker<F> {
         let bytes = self.take(if is_overlong { certain(&self.buffer) } else { whole }, &reader);
         self.at.is_in_overlong = is_overlong;
         Ok(Some(Chunk { reader, bytes, start, end: self.at }))
+    }
+
+    /// What has been read of a record that has not ended.
+    pub fn take_fragment(&mut self) -> Option<BadRecord> {
+        let bytes = Some(std::mem::take(&mut self.buffer)).filter(|bytes| !bytes.is_empty())?;
+        let (origin, cause) = (self.origin.to_string(), "the connection closed in the middle of it".into());
+        Some(BadRecord { origin, line: self.at.lines + 1, column: None, cause, bytes })
     }
 
     fn begin(&mut self) -> Result<Option<Arc<Reader<F>>>> {

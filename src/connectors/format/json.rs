@@ -41,7 +41,10 @@ impl<T: DeserializeOwned + Clone + Send + 'static> IntoSource for JsonLines<T> {
 impl<T: DeserializeOwned + Send + 'static> Format for Values<T> {
     type Record = T;
     type Dialect = ();
-    const NAME: &str = "JSON Lines";
+
+    fn describe(&self) -> String {
+        "JSON Lines".into()
+    }
 
     fn begin(&self, _: &Head<'_>) -> Result<Option<((), usize)>> {
         Ok(Some(((), 0)))

@@ -23,7 +23,9 @@ pub trait Format: Send + Sync + 'static {
     type Record: Send + 'static;
     /// What the start of an input has shown about the rest.
     type Dialect: Send + Sync;
-    const NAME: &str;
+
+    /// Stored with the position: a snapshot written under another description is refused.
+    fn describe(&self) -> String;
 
     /// The dialect and the length of the header, or `None` if it takes more input to tell.
     fn begin(&self, head: &Head<'_>) -> Result<Option<(Self::Dialect, usize)>>;

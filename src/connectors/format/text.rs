@@ -48,7 +48,10 @@ impl IntoSource for Text {
 impl Format for Lines {
     type Record = String;
     type Dialect = ();
-    const NAME: &str = "text";
+
+    fn describe(&self) -> String {
+        format!("text split at {:?}", self.delimiter)
+    }
 
     fn begin(&self, _: &Head<'_>) -> Result<Option<((), usize)>> {
         require(!self.delimiter.is_empty(), "the delimiter is empty").map(|()| Some(((), 0)))

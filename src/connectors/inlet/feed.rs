@@ -189,7 +189,7 @@ impl<T: Data> Feed<T> for InletFeed<T> {
         let (count, waiting) = (self.arrivals.len(), queue.waiting());
         if count == 0 {
             return Ok(match waiting {
-                0 if queue.is_closed => Polled::Ended,
+                0 if queue.is_closed && queue.mailboxes == 0 => Polled::Ended,
                 0 => Polled::Quiet,
                 _ => Polled::Fetching,
             });

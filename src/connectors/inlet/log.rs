@@ -69,7 +69,12 @@ impl Log {
         log.segments = names.filter_map(|name| name.to_str()?.strip_suffix(".log")?.parse().ok()).collect();
         log.segments.make_contiguous().sort_unstable();
         match log.segments.front() {
-            None if consumed == 0 || may_be_new => return Ok(log),
+            None if consumed == 0 => return Ok(log),
+            None if may_be_new => {
+                // The next run must find the count here.
+                log.file = Some((log.new_segment().map_err(|cause| log.fail(cause))?, 0));
+                return Ok(log);
+            }
             Some(&first) if (1..=consumed + 1).contains(&first) => log.last = first - 1,
             _ => return Err(log.damaged("it lacks the records that follow the checkpoint")),
         }
@@ -112,17 +117,19 @@ impl Log {
         Ok(())
     }
 
+    fn new_segment(&mut self) -> io::Result<File> {
+        let path = self.path(self.last + 1);
+        fs::create_dir_all(&self.folder)?;
+        let file = File::options().append(true).create_new(true).open(&path)?;
+        path.ancestors().take(3).try_for_each(sync_folder_of)?;
+        self.segments.push_back(self.last + 1);
+        Ok(file)
+    }
+
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         let (mut file, length) = match self.file.take().filter(|(_, length)| *length < SEGMENT) {
             Some(open) => open,
-            None => {
-                let path = self.path(self.last + 1);
-                fs::create_dir_all(&self.folder)?;
-                let file = File::options().append(true).create_new(true).open(&path)?;
-                path.ancestors().take(3).try_for_each(sync_folder_of)?;
-                self.segments.push_back(self.last + 1);
-                (file, 0)
-            }
+            None => (self.new_segment()?, 0),
         };
         let header =
             [&(bytes.len() as u64).to_be_bytes()[..], &crc32fast::hash(bytes).to_be_bytes()].concat();

@@ -1,5 +1,6 @@
 //! An actor that stands for an inlet, so that it can be a `Recipient`.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use actix::dev::channel::channel;
@@ -12,7 +13,7 @@ use super::{Inlet, SendError};
 use crate::connectors::sink::courier::Letter;
 use crate::error::{Error, Result};
 use crate::record::Data;
-use crate::runtime::Threads;
+use crate::runtime::{Threads, lock};
 
 /// How many records may wait in the inlet, and how many in the actor's mailbox.
 const MOST_WAITING: usize = 500_000;
@@ -26,7 +27,11 @@ struct Mailbox<T: Data + Letter> {
 }
 
 /// Stands apart from the user's own message type.
-struct Probe<T>(std::marker::PhantomData<fn(T)>);
+enum Probe<T> {
+    Length,
+    /// What was sent before the inlet closed comes before this.
+    Last(PhantomData<fn(T)>),
+}
 
 impl<T: 'static> Message for Probe<T> {
     type Result = ();
@@ -36,6 +41,7 @@ impl<T: 'static> Message for Probe<T> {
 pub fn spawn<T: Data + Letter>(inlet: Inlet<T>) -> Result<Recipient<T>> {
     let (sender, receiver) = channel::<Mailbox<T>>(MOST_WAITING);
     let address = Addr::new(sender);
+    lock(&inlet.shared().queue).mailboxes += 1;
     let actor = Mailbox { inlet, address: address.downgrade(), unchecked: 0 };
     Threads::spawn_detached("inlet", move || {
         let system = System::new();
@@ -50,16 +56,20 @@ impl<T: Data + Letter> Actor for Mailbox<T> {
 
     fn started(&mut self, _: &mut Context<Self>) {
         // A task of the actor's own would keep it alive after its last address is gone.
-        let (shared, system) = (Arc::clone(self.inlet.shared()), System::current());
+        let (shared, address) = (Arc::clone(self.inlet.shared()), self.address.clone());
         actix_rt::spawn(async move {
             shared.until(|_| false).await;
-            system.stop();
+            address.upgrade().iter().for_each(|address| address.do_send(Probe::Last(PhantomData)));
         });
     }
 }
 
 impl<T: Data + Letter> Drop for Mailbox<T> {
     fn drop(&mut self) {
+        let mut queue = lock(&self.inlet.shared().queue);
+        queue.mailboxes -= 1;
+        queue.waker.take().into_iter().for_each(std::task::Waker::wake);
+        drop(queue);
         System::try_current().iter().for_each(System::stop);
     }
 }
@@ -67,9 +77,8 @@ impl<T: Data + Letter> Drop for Mailbox<T> {
 impl<T: Data + Letter> Mailbox<T> {
     /// actix does not tell the length of a mailbox, but refuses a sender's second try when it is full.
     fn is_flooded(&self) -> bool {
-        let is_refused = |address: &Addr<Self>| {
-            matches!(address.try_send(Probe(std::marker::PhantomData)), Err(MailboxSendError::Full(_)))
-        };
+        let is_refused =
+            |address: &Addr<Self>| matches!(address.try_send(Probe::Length), Err(MailboxSendError::Full(_)));
         self.address.upgrade().is_some_and(|address| is_refused(&address) || is_refused(&address))
     }
 }
@@ -77,7 +86,11 @@ impl<T: Data + Letter> Mailbox<T> {
 impl<T: Data + Letter> Handler<Probe<T>> for Mailbox<T> {
     type Result = ();
 
-    fn handle(&mut self, _: Probe<T>, _: &mut Context<Self>) {}
+    fn handle(&mut self, probe: Probe<T>, context: &mut Context<Self>) {
+        if matches!(probe, Probe::Last(_)) {
+            context.stop();
+        }
+    }
 }
 
 /// The reply to a record, which a sender that waits for it gets once there is room for more.
@@ -107,7 +120,7 @@ impl<T: Data + Letter> Handler<T> for Mailbox<T> {
     fn handle(&mut self, record: T, context: &mut Context<Self>) -> Admission<T> {
         self.unchecked = (self.unchecked + 1) % CHECK_EVERY;
         let limit = if self.unchecked == 0 && self.is_flooded() { 0 } else { MOST_WAITING };
-        let added = self.inlet.shared().try_add_below(limit, record, |queue, record, time| {
+        let added = self.inlet.shared().try_add_below((limit, true), record, |queue, record, time| {
             queue.push(record, time, None);
             queue.waiting()
         });

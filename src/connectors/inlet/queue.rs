@@ -55,6 +55,8 @@ pub struct Queue<T> {
     /// Counts the feeds opened. Only the latest may take entries.
     pub generation: u64,
     pub is_closed: bool,
+    /// The actors that stand for the inlet. After it closes, they still hand in what they were sent.
+    pub mailboxes: usize,
     pub failure: Option<Error>,
     /// Set while the job waits for an entry.
     pub waker: Option<Waker>,
@@ -123,7 +125,8 @@ pub struct Shared<T> {
 
 impl<T> Shared<T> {
     pub fn new(name: String, clock: Clock) -> Self {
-        let (entries, taken, first, generation, is_closed, failure, waker, durability) = Default::default();
+        let (entries, taken, first, generation, is_closed, mailboxes, failure, waker, durability) =
+            Default::default();
         let queue = Queue {
             entries,
             taken,
@@ -131,6 +134,7 @@ impl<T> Shared<T> {
             floor: START_OF_TIME + 1,
             generation,
             is_closed,
+            mailboxes,
             failure,
             waker,
             durability,
@@ -149,14 +153,15 @@ impl<T> Shared<T> {
     #[inline]
     pub fn try_add_below<S, R>(
         &self,
-        limit: usize,
+        (limit, is_from_mailbox): (usize, bool),
         sent: S,
         add: impl FnOnce(&mut Queue<T>, S, Millis) -> R,
     ) -> Result<R, SendError<S>> {
         let (now, mut queue) = (self.clock.now(), lock(&self.queue));
         let unacknowledged = queue.durability.as_ref().map_or(0, |durability| durability.waiting.len());
-        if queue.is_closed || queue.waiting().max(unacknowledged) >= limit {
-            return Err(if queue.is_closed { SendError::Closed(sent) } else { SendError::Full(sent) });
+        let is_closed = queue.is_closed && !is_from_mailbox;
+        if is_closed || queue.waiting().max(unacknowledged) >= limit {
+            return Err(if is_closed { SendError::Closed(sent) } else { SendError::Full(sent) });
         }
         let arrived = queue.floor.max(now);
         queue.floor = arrived;
@@ -178,7 +183,7 @@ impl<T> Shared<T> {
         sent: S,
         add: impl FnOnce(&mut Queue<T>, S, Millis) -> R,
     ) -> Result<R, SendError<S>> {
-        self.try_add_below(CAPACITY, sent, add)
+        self.try_add_below((CAPACITY, false), sent, add)
     }
 
     pub async fn add<S, R>(

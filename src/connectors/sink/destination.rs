@@ -75,6 +75,8 @@ pub struct TextWriter<E> {
     is_ours: bool,
     /// Whether the job was started from a savepoint on a new file, which gets only new output.
     ignores_snapshot: bool,
+    /// Whether the job itself may have written past the snapshot.
+    may_be_ahead: bool,
 }
 
 impl<E> TextWriter<E> {
@@ -92,6 +94,7 @@ impl<E> TextWriter<E> {
             restored,
             is_ours,
             ignores_snapshot,
+            may_be_ahead: false,
         }
     }
 
@@ -146,6 +149,7 @@ impl<E> TextWriter<E> {
 impl<T, E: Encoder<T>> Writer<T> for TextWriter<E> {
     fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
         self.spool = opening.hold_in.map(|folder| Spool::new(folder.to_owned()));
+        self.may_be_ahead = opening.goes_back || self.spool.is_none();
         self.takes_snapshots = opening.takes_snapshots;
         self.target = match (self.destination.regular_file(), &self.destination.path) {
             (Some(path), _) => Target::File(OutputFile::open(path)?),
@@ -169,6 +173,9 @@ impl<T, E: Encoder<T>> Writer<T> for TextWriter<E> {
         (self.length, self.tail) = (self.restored.length, Vec::new());
         let Target::File(file) = &mut self.target else { return Ok(()) };
         self.tail = file.resume_at(self.restored)?;
+        if self.length > 0 && !self.may_be_ahead && file.len()? > self.length {
+            return Err(file.has_changed(self.length));
+        }
         self.is_ours |= self.length > 0 || file.len()? == 0;
         match (self.is_ours, self.destination.may_overwrite) {
             (true, _) => file.truncate(),
@@ -208,6 +215,7 @@ impl<T, E: Encoder<T>> Writer<T> for TextWriter<E> {
             }
             file.resume_at(start)?;
         }
+        self.is_ours |= start.length > 0;
         self.claim()?;
         let mut skipped = PREFIX;
         output.for_each_piece(1 << 20, |piece| self.put(&piece[std::mem::take(&mut skipped)..]))?;

@@ -52,11 +52,14 @@ impl OutputFile {
         if tail.len() as u64 == wanted && crc32fast::hash(&tail) == extent.tail {
             return Ok(tail);
         }
-        Err(Error::snapshot(format_args!(
-            "{} no longer holds the {} bytes that the job wrote; put the file back, or use a new state directory",
+        Err(self.has_changed(extent.length))
+    }
+
+    pub fn has_changed(&self, length: u64) -> Error {
+        Error::snapshot(format_args!(
+            "{} is not the output of {length} bytes that the job has written so far; put that back, or use a new state directory",
             self.path.display(),
-            extent.length
-        )))
+        ))
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {

@@ -96,8 +96,13 @@ impl<S: Source<Record: Clone>> IntoSource for S {
 
     fn into_source(mut self) -> Plugged<S::Record> {
         let (is_bounded, resume) = (self.is_bounded(), self.on_resume());
-        let nature =
-            Nature { what: "a custom source", is_bounded, resume, may_block_for_good: false, room: 4096 };
+        let nature = Nature {
+            what: "a custom source".into(),
+            is_bounded,
+            resume,
+            may_block_for_good: false,
+            room: 4096,
+        };
         Plugged::new(Tap::new(nature, move |spout| {
             while_open(&mut self, |source| {
                 while !spout.is_stopped() {

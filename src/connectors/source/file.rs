@@ -73,7 +73,7 @@ impl<F: Format> Files<F> {
 
 impl<F: Format> Origin for Files<F> {
     fn shape(&self) -> String {
-        format!("{} files as input", F::NAME)
+        format!("files of {} as input", self.format.describe())
     }
 
     fn is_bounded(&self) -> bool {

@@ -69,6 +69,8 @@ impl Input {
     }
 
     /// For a socket: how often in a row to try again when it cannot connect or is closed.
+    ///
+    /// With retries, a record that a connection leaves without its delimiter is a bad record.
     pub fn retries(self, count: u32, delay: Duration) -> Self {
         Self { retries: (count, delay), ..self }
     }

@@ -36,7 +36,8 @@ impl<I: Iterator<Item: Clone + Send> + Send + 'static> IntoSource for Iter<I> {
 
     fn into_source(self) -> Plugged<I::Item> {
         let Self { mut iterator, is_bounded, resume } = self;
-        let nature = Nature { what: "an iterator", is_bounded, resume, may_block_for_good: true, room: 4096 };
+        let nature =
+            Nature { what: "an iterator".into(), is_bounded, resume, may_block_for_good: true, room: 4096 };
         Plugged::new(Tap::new(nature, move |spout| {
             let read = contain(|| {
                 while !spout.is_stopped()

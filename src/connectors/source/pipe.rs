@@ -17,20 +17,21 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn tap<F: Format>(input: Input, format: F) -> Tap<F::Record> {
     let Input { is_bounded, resume, .. } = input;
-    let what = if input.is_socket() { "a socket" } else { "a pipe" };
+    let what = format!("a {} of {}", if input.is_socket() { "socket" } else { "pipe" }, format.describe());
     let nature = Nature { what, is_bounded, resume, may_block_for_good: !input.is_socket(), room: 4 };
     let format = Arc::new(format);
     Tap::new(nature, move |spout| {
         let chunker = |origin: String| Chunker::new(Arc::clone(&format), origin.into(), input.max_line);
+        let at_end = |_: &mut Chunker<F>| spout.give_way_to_a_stop();
         let read = match &input.place {
             Place::Socket(address) => {
                 return follow(address, input.retries, || chunker(address.clone()), spout);
             }
             Place::NamedPipe(path) => File::open(path)
                 .map_err(|cause| Error::io(path.display(), cause))
-                .and_then(|file| pour(file, &mut chunker(path.display().to_string()), spout)),
-            Place::Memory(bytes) => pour(&bytes[..], &mut chunker("the text".into()), spout),
-            _ => pour(io::stdin(), &mut chunker("standard input".into()), spout),
+                .and_then(|file| pour(file, &mut chunker(path.display().to_string()), spout, at_end)),
+            Place::Memory(bytes) => pour(&bytes[..], &mut chunker("the text".into()), spout, |_| {}),
+            _ => pour(io::stdin(), &mut chunker("standard input".into()), spout, at_end),
         };
         // Reading on after an error would start in the middle of a record.
         read.map_err(
@@ -40,7 +41,12 @@ pub fn tap<F: Format>(input: Input, format: F) -> Tap<F::Record> {
 }
 
 /// Hands on every whole record that has been read, also after a stop.
-fn pour<F: Format>(mut reader: impl Read, chunker: &mut Chunker<F>, spout: &Spout<F::Record>) -> Result<()> {
+fn pour<F: Format>(
+    mut reader: impl Read,
+    chunker: &mut Chunker<F>,
+    spout: &Spout<F::Record>,
+    at_end: impl Fn(&mut Chunker<F>),
+) -> Result<()> {
     loop {
         while let Some(chunk) = chunker.cut()? {
             for run in chunk.decode(max_batch::<F::Record>()) {
@@ -53,8 +59,11 @@ fn pour<F: Format>(mut reader: impl Read, chunker: &mut Chunker<F>, spout: &Spou
         }
         chunker.fill(&mut reader, READ_SIZE)?;
         // A stop ends the connection, perhaps in the middle of a record.
-        if chunker.has_ended() && spout.is_stopped() {
-            return Ok(());
+        if chunker.has_ended() {
+            at_end(chunker);
+            if spout.is_stopped() {
+                return Ok(());
+            }
         }
     }
 }
@@ -73,7 +82,12 @@ fn follow<F: Format>(
             Ok((handle, socket)) => {
                 let mut chunker = new_chunker();
                 spout.interrupt_with(Some(Box::new(move || _ = handle.shutdown(Shutdown::Both))));
-                let read = pour(socket, &mut chunker, spout);
+                // A server that is expected back may have died in the middle of a record.
+                let read = pour(socket, &mut chunker, spout, |chunker| {
+                    let fragment =
+                        (retries > 0 && !spout.is_stopped()).then(|| chunker.take_fragment()).flatten();
+                    fragment.into_iter().for_each(|bad| spout.send(Parcel::Bad(Box::new(bad))));
+                });
                 spout.interrupt_with(None);
                 retries_left = if chunker.has_had_input() { retries } else { retries_left };
                 was_closed = read.is_ok();

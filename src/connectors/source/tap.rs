@@ -48,6 +48,7 @@ pub struct Spout<T> {
     is_stopped: AtomicBool,
     /// Set when a stop has waited long enough for the thread.
     is_abandoned: AtomicBool,
+    is_durable: AtomicBool,
     interrupt: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     stopping: Condvar,
 }
@@ -75,6 +76,14 @@ impl<T> Spout<T> {
         let _guard = self.stopping.wait_timeout_while(lock(&self.interrupt), length, |_| !self.is_stopped());
     }
 
+    /// Ctrl-C ends the program that feeds a pipe too. The end of the pipe must not get ahead of the
+    /// stop and mark stored state as finished for good.
+    pub fn give_way_to_a_stop(&self) {
+        if self.is_durable.load(Ordering::Acquire) {
+            self.pause(STOP_GRACE / 2);
+        }
+    }
+
     fn stop(&self) {
         self.is_stopped.store(true, Ordering::Release);
         lock(&self.interrupt).take().into_iter().for_each(|interrupt| interrupt());
@@ -86,7 +95,7 @@ impl<T> Spout<T> {
 type Read<T> = dyn FnMut(&Spout<T>) -> Result<()> + Send;
 
 pub struct Nature {
-    pub what: &'static str,
+    pub what: String,
     pub is_bounded: bool,
     pub resume: Option<Resume>,
     /// Whether a read may never return, so that the end of the job must not wait for it.
@@ -134,13 +143,21 @@ struct Position {
 impl<T> Tap<T> {
     pub fn new(nature: Nature, read: impl FnMut(&Spout<T>) -> Result<()> + Send + 'static) -> Self {
         let (sender, parcels) = crossbeam_channel::bounded(nature.room);
-        let (waker, is_stopped, is_abandoned, interrupt, stopping) = Default::default();
+        let (waker, is_stopped, is_abandoned, is_durable, interrupt, stopping) = Default::default();
         let entries = VecDeque::new();
         Self(Arc::new(Shared {
             nature,
             run: new_run(),
             read: Arc::new(Mutex::new(Box::new(read))),
-            spout: Arc::new(Spout { parcels: sender, waker, is_stopped, is_abandoned, interrupt, stopping }),
+            spout: Arc::new(Spout {
+                parcels: sender,
+                waker,
+                is_stopped,
+                is_abandoned,
+                is_durable,
+                interrupt,
+                stopping,
+            }),
             backlog: Mutex::new(Backlog {
                 parcels,
                 entries,
@@ -164,6 +181,15 @@ impl<T: Send + 'static> Origin for Tap<T> {
 
     fn verify(&self, saved: &SavedPartition) -> Result<()> {
         let Position { run, delivered } = codec::decode(&saved.position)?;
+        if saved.has_ended
+            && run != self.0.run
+            && self.is_bounded()
+            && self.0.nature.resume == Some(Resume::NewInput)
+        {
+            return Err(Error::snapshot(
+                "its input has ended for good, so it takes no new input; use a new state directory",
+            ));
+        }
         if saved.has_ended || run == self.0.run || delivered == 0 || self.0.nature.resume.is_some() {
             return Ok(());
         }
@@ -192,6 +218,7 @@ impl<T: Clone + Send + 'static> Connector<T> for Tap<T> {
             }
             _ => {}
         }
+        self.0.spout.is_durable.store(opening.settings.is_durable(), Ordering::Release);
         backlog.generation += 1;
         Ok(Box::new(TapFeed {
             shared: Arc::clone(&self.0),

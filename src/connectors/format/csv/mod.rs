@@ -94,7 +94,11 @@ impl<T: DeserializeOwned + Clone + Send + 'static> IntoSource for Csv<T> {
 impl<T: DeserializeOwned + Send + 'static> Format for Rows<T> {
     type Record = T;
     type Dialect = Dialect;
-    const NAME: &str = "CSV";
+
+    fn describe(&self) -> String {
+        // The date order may be added after an ambiguous date has stopped the job, so it is left out.
+        format!("CSV with times in {}", self.options.time_format.zone)
+    }
 
     fn begin(&self, head: &Head<'_>) -> Result<Option<(Dialect, usize)>> {
         header::find::<T>(head, &self.options)
