@@ -15,9 +15,11 @@ pub mod testing;
 mod time;
 mod window;
 
+pub use api::dataset::{BatchJob, DataSet, DataSetJoin, Grouping, JoinHint};
 pub use api::job::Job;
 pub use api::join::{IntervalJoin, TemporalJoin};
 pub use api::keyed::KeyedStream;
+pub use api::micro_batch::MicroBatches;
 pub use api::sinks::SinkStep;
 pub use api::stream::Stream;
 pub use api::time::{AnyOrder, MaxDelay, WatermarkStrategy};
@@ -26,6 +28,7 @@ pub use api::windowed::WindowedStream;
 pub use config::{CheckpointMode, ExponentialDelay, FlinkConfig, Restart};
 pub use connectors::format::csv::Csv;
 pub use connectors::format::json::JsonLines;
+pub use connectors::format::objects::Objects;
 pub use connectors::format::text::Text;
 pub use connectors::inlet::{Inlet, Receipt, SendError};
 pub use connectors::sink::collect::Collected;
@@ -33,6 +36,7 @@ pub use connectors::sink::courier::{Delivery, Letter, Results};
 pub use connectors::sink::custom::Sink;
 pub use connectors::sink::destination::Destination;
 pub use connectors::sink::encode::CsvStyle;
+pub use connectors::sink::parts::Parts;
 pub use connectors::sink::transactional::TransactionalSink;
 pub use connectors::source::IntoSource;
 pub use connectors::source::custom::{Next, Source};
@@ -43,6 +47,7 @@ pub use connectors::source::rewindable::Rewind;
 pub use connectors::source::tap::Resume;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use operators::aggregate::{Aggregate, Summable};
+pub use operators::batch::groups::Group;
 pub use operators::keyed::TimeDomain;
 pub use operators::process::{BroadcastFunction, ProcessContext, ProcessFunction, SideOutput, Timer};
 pub use record::{BadRecord, Counts, Data, Either, Key};
@@ -68,10 +73,11 @@ pub mod prelude {
     pub use serde::{Deserialize, Serialize};
 
     pub use crate::{
-        Aggregate, AnyOrder, AsyncCalls, BoxError, BroadcastFunction, Calendar, Continuous, Csv, CsvStyle,
-        Delivery, Destination, Either, EveryCount, Global, Inlet, Input, Iter, Job, JobEvent, JsonLines,
-        KeepLast, KeepRecent, KeyedStream, MaxDelay, Next, Offset, OnTime, ProcessContext, ProcessFunction,
-        Purging, Query, Restart, Resume, Rewind, Session, SideOutput, Sink, Sliding, Source, Text,
-        TimeDomain, TimeZone, Timer, Timestamp, TransactionalSink, Tumbling, Window, WindowResult,
+        Aggregate, AnyOrder, AsyncCalls, BatchJob, BoxError, BroadcastFunction, Calendar, Continuous, Csv,
+        CsvStyle, DataSet, Delivery, Destination, Either, EveryCount, Global, Inlet, Input, Iter, Job,
+        JobEvent, JoinHint, JsonLines, KeepLast, KeepRecent, KeyedStream, MaxDelay, MicroBatches, Next,
+        Offset, OnTime, Parts, ProcessContext, ProcessFunction, Purging, Query, Restart, Resume, Rewind,
+        Session, SideOutput, Sink, Sliding, Source, Text, TimeDomain, TimeZone, Timer, Timestamp,
+        TransactionalSink, Tumbling, Window, WindowResult,
     };
 }

@@ -26,3 +26,9 @@ pub mod fault_tolerance {}
 
 #[doc = include_str!("../docs/flink.md")]
 pub mod flink {}
+
+#[doc = include_str!("../docs/data-sets.md")]
+pub mod data_sets {}
+
+#[doc = include_str!("../docs/micro-batches.md")]
+pub mod micro_batches {}

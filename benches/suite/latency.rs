@@ -1,7 +1,7 @@
 //! From source to sink through a `key_by`, against the schedule on which records were due.
 
 use std::sync::mpsc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use greenwave::prelude::*;
 
@@ -50,7 +50,35 @@ fn delays(rate: Option<f64>, count: u64, step: Duration, delivery: Delivery) -> 
     delays
 }
 
+/// How long after the end of its interval each batch's result reaches the sink.
+fn micro_batch() {
+    let (job, (sender, samples)) = (job(), mpsc::channel());
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap();
+    let records = (0..4000u64).inspect(|_| std::thread::sleep(Duration::from_millis(1)));
+    let counts = job
+        .source(Iter::new(records))
+        .micro_batches(Duration::from_millis(20))
+        .map(|n| n % 10)
+        .count_by_value();
+    counts.foreach_batch(move |end, _| {
+        Ok(sender.send(now().saturating_sub(Duration::from_millis(end.millis() as u64)))?)
+    });
+    job.run().unwrap();
+    let mut delays = Vec::from_iter(samples.try_iter());
+    delays.sort_unstable();
+    let [median, p99] = percentiles(&delays);
+    println!("a micro-batch after its interval: p50 {median:.2} ms, p99 {p99:.2} ms");
+}
+
+/// The median and the 99th percentile of sorted delays, in milliseconds.
+fn percentiles(delays: &[Duration]) -> [f64; 2] {
+    [50, 99].map(|percent| delays[delays.len() * percent / 100].as_secs_f64() * 1e3)
+}
+
 pub fn run() {
+    if is_chosen("micro-batch") {
+        micro_batch();
+    }
     if !is_chosen("latency") {
         return;
     }
@@ -64,8 +92,7 @@ pub fn run() {
             [(1000.0, Duration::ZERO), (full_load / 2.0, Duration::ZERO), (500.0, Duration::from_millis(1))]
         {
             let delays = delays(Some(rate), (rate * LENGTH.as_secs_f64()) as u64, step, delivery);
-            let [median, p99] =
-                [50, 99].map(|percent| delays[delays.len() * percent / 100].as_secs_f64() * 1e3);
+            let [median, p99] = percentiles(&delays);
             println!(
                 "latency at {rate:>9.0}/s, step of {step:>3?}, {mode:<13} p50 {median:>7.2} ms   p99 {p99:>7.2} ms"
             );

@@ -1,5 +1,6 @@
-//! The seven jobs of the side-by-side benchmark, whose contract is in `benches/peers/README.md`.
+//! The jobs of the side-by-side benchmark, whose contract is in `benches/peers/README.md`.
 
+mod batch;
 mod input;
 mod tally;
 
@@ -29,6 +30,11 @@ enum Workload {
     IntervalJoin,
     KeyedState,
     TrafficCsv,
+    BatchWordCount,
+    BatchGroupBy,
+    BatchDistinct,
+    BatchJoin,
+    BatchSort,
 }
 
 /// Runs one benchmark job, and prints its number of results, their checksum and its time.
@@ -49,6 +55,9 @@ struct Args {
     checkpoint_interval: Option<Duration>,
     #[arg(long)]
     state_dir: Option<PathBuf>,
+    /// For the batch jobs, in MiB.
+    #[arg(long, default_value_t = 1024)]
+    memory_budget: u32,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,15 +67,26 @@ struct Row {
     cars: u32,
 }
 
-/// A stream of the digests of the workload's results, added up.
-fn build(job: &Job, args: &Args) -> Stream<(u64, u64)> {
+fn joined((order, payment): &(Event, Event)) -> [u64; 5] {
+    [order.key.into(), order.time, order.value.into(), payment.time, payment.value.into()]
+}
+
+/// Runs the workload, and gives the digests of its results, added up.
+fn run(args: &Args) -> greenwave::Result<Vec<(u64, u64)>> {
+    let job = Job::new("workload").parallelism(args.parallelism);
+    let job = args.checkpoint_interval.into_iter().fold(job, Job::checkpoint_interval);
+    let job = args.state_dir.iter().fold(job, Job::state_dir);
+    let batch = BatchJob::new("workload")
+        .parallelism(args.parallelism)
+        .memory_budget((args.memory_budget as usize) << 20);
     let generator = |usual_keys| Generator { seed: args.seed, keys: args.keys.unwrap_or(usual_keys) };
     let by_key =
         |events: Stream<Event>| events.event_time(|event| event.time, DISORDER).key_by(|event| event.key);
     let readings = |generator: Generator| job.generate(args.events, move |i| generator.event(i, i / 16));
     let sum_fields =
         Tally(|it: &WindowResult<u32, u32>| [it.key.into(), it.start.millis() as u64, it.value.into()]);
-    match args.workload {
+    let events = || batch::events(&batch, args.events, generator(1_000_000));
+    let total = match args.workload {
         Workload::TrafficTumbling => by_key(readings(generator(1_000)))
             .window(Tumbling::of(FIVE_SECONDS))
             .sum(|event| event.value)
@@ -95,11 +115,7 @@ fn build(job: &Job, args: &Args) -> Stream<(u64, u64)> {
             let generator = generator(100_000);
             let orders = by_key(job.generate(args.events / 2, move |n| generator.order(n)));
             let payments = by_key(job.generate(args.events / 2, move |n| generator.payment(n)));
-            orders.interval_join(payments, Duration::ZERO..=TEN_SECONDS).inner().aggregate(Tally(
-                |(order, payment): &(Event, Event)| {
-                    [order.key.into(), order.time, order.value.into(), payment.time, payment.value.into()]
-                },
-            ))
+            orders.interval_join(payments, Duration::ZERO..=TEN_SECONDS).inner().aggregate(Tally(joined))
         }
         Workload::KeyedState => readings(generator(2_000_000))
             .key_by(|event| event.key)
@@ -114,18 +130,23 @@ fn build(job: &Job, args: &Args) -> Stream<(u64, u64)> {
             .aggregate(Tally(|it: &WindowResult<String, u32>| {
                 [fnv(&it.key), it.start.millis() as u64, it.value.into()]
             })),
+        Workload::BatchWordCount => {
+            return batch::word_count(&batch, args.events, generator(10_000)).collect();
+        }
+        Workload::BatchGroupBy => return batch::group_by(&events()).collect(),
+        Workload::BatchDistinct => return batch::distinct(&events()).collect(),
+        Workload::BatchJoin => return batch::join(&batch, args.events, generator(100_000)).collect(),
+        Workload::BatchSort => return batch::sort(&events()).collect(),
     }
+    .collect();
+    job.run()?;
+    Ok(total.take())
 }
 
 fn main() -> Result<(), BoxError> {
     let args = Args::parse();
     let started = Instant::now();
-    let job = Job::new("workload").parallelism(args.parallelism);
-    let job = args.checkpoint_interval.into_iter().fold(job, Job::checkpoint_interval);
-    let job = args.state_dir.iter().fold(job, Job::state_dir);
-    let total = build(&job, &args).collect();
-    let report = job.run()?;
-    let (results, checksum) = total.take().pop().ok_or_else(|| report.to_string())?;
+    let (results, checksum) = run(&args)?.pop().unwrap_or_default();
     let seconds = started.elapsed().as_secs_f64();
     println!(r#"{{"results": {results}, "checksum": "{checksum}", "seconds": {seconds}}}"#);
     Ok(())

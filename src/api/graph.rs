@@ -79,6 +79,17 @@ impl Graph {
         false
     }
 
+    /// Nodes that this crate added for a user's call are known by the line of that call.
+    pub fn credit_new_nodes_to(&self, call: &'static std::panic::Location<'static>) {
+        let own_folder = file!().trim_end_matches("graph.rs");
+        let is_ours = |place: &std::panic::Location<'_>| place.file().starts_with(own_folder);
+        lock(&self.plan)
+            .nodes
+            .iter_mut()
+            .filter(|node| is_ours(node.added_at))
+            .for_each(|node| node.added_at = call);
+    }
+
     pub fn handle(&self) -> Arc<OnceLock<JobHandle>> {
         Arc::clone(&self.handle)
     }

@@ -170,13 +170,7 @@ impl<K: Key, L: Data, R: Data, W: Trigger<Either<L, R>>> WindowedStream<K, Eithe
         I: IntoIterator<Item: Send> + 'static,
     {
         self.process(move |key, window, records| {
-            let (mut lefts, mut rights) = (Vec::new(), Vec::new());
-            for record in records {
-                match record {
-                    Either::Left(left) => lefts.push(left),
-                    Either::Right(right) => rights.push(right),
-                }
-            }
+            let (lefts, rights) = Either::separate(records);
             function(key, window, lefts, rights)
         })
     }

@@ -16,7 +16,7 @@ use crate::operators::key::{KeySelector, OfEither};
 use crate::operators::keyed::{Keyed, KeyedLogic, TimeDomain};
 use crate::operators::process::{BroadcastFunction, OneInput, Process, ProcessFunction, TwoInputs, Unshared};
 use crate::operators::stateful::Stateful;
-use crate::record::{AnyBatch, Data, Either, Key, Spent, scatter};
+use crate::record::{Data, Either, Key, Spent, scatter};
 use crate::runtime::plan::{Input, Node, Role, Route};
 use crate::time::{Millis, whole_millis};
 
@@ -45,6 +45,11 @@ impl<K: Key, T: Send + 'static> KeyedStream<K, T> {
         let Stream { graph, mut inputs, .. } = stream.routed(&route);
         inputs.iter_mut().for_each(|input| input.scatter = scatter::by_cloning::<T>);
         Self { graph, inputs, selector, is_single: false, time_to_live: None }
+    }
+
+    /// The same records, each going to the instance of its key.
+    pub(super) fn into_stream(self) -> Stream<T> {
+        Stream::from_inputs(self.graph, self.inputs)
     }
 
     pub(super) fn in_one_instance(self) -> Self {
@@ -277,15 +282,9 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
         right: Option<Arc<dyn KeySelector<R, K>>>,
     ) -> KeyedStream<K, Either<T, R>> {
         let Self { graph: own, inputs, selector, is_single, time_to_live } = self.unconverted();
-        let to_left =
-            |batch: AnyBatch| batch.typed().map_records(|records| records.map(Either::<T, R>::Left)).erase();
-        let to_right =
-            |batch: AnyBatch| batch.typed().map_records(|records| records.map(Either::<T, R>::Right)).erase();
-        let mut inputs =
-            Vec::from_iter(inputs.into_iter().map(|input| Input { convert: Some(to_left), ..input }));
-        if own.accepts(graph) {
-            inputs.extend(others.into_iter().map(|input| Input { convert: Some(to_right), ..input }));
-        }
+        let (left, others) =
+            (Stream::<T>::from_inputs(own, inputs), Stream::<R>::from_inputs(graph.clone(), others));
+        let Stream { graph: own, inputs, .. } = left.tagged_with(others);
         KeyedStream {
             graph: own,
             inputs,

@@ -1,10 +1,12 @@
 //! What users call. These types only build a plan.
 
+pub mod dataset;
 mod endpoints;
 mod graph;
 pub mod job;
 pub mod join;
 pub mod keyed;
+pub mod micro_batch;
 mod queries;
 mod results;
 pub mod sinks;

@@ -12,6 +12,7 @@ use crate::connectors::sink::collect::{Collected, Collector};
 use crate::connectors::sink::custom::{Calling, Holding, Sink};
 use crate::connectors::sink::destination::{Destination, TextWriter};
 use crate::connectors::sink::encode::{CsvStyle, Encoder, Lines};
+use crate::connectors::sink::parts::{PartWriter, Parts};
 use crate::connectors::sink::transactional::{TransactionalSink, TwoPhase};
 use crate::record::Data;
 use crate::runtime::plan::{Node, NodeId, Role};
@@ -94,6 +95,13 @@ impl<T: Send + 'static> Stream<T> {
         T: Serialize,
     {
         self.write(destination.into(), "CSV", style)
+    }
+
+    /// Writes a folder of part files, split by key, time or size.
+    #[track_caller]
+    pub fn write_parts(self, parts: Parts<T>) -> SinkStep {
+        let traits = Traits { file: Some(parts.folder.clone()), needs_checkpoints: parts.most_age.is_some() };
+        self.single(parts.describe(), traits, PartWriter::new(parts))
     }
 
     /// Gathers the records in memory.

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::operators::key::{Computed, Field};
 use crate::operators::process::SideOutput;
 use crate::operators::{BAD, LATE, OUTLIERS, SidePort};
-use crate::record::{AnyBatch, BadRecord, Data, Key};
+use crate::record::{AnyBatch, BadRecord, Data, Either, Key};
 use crate::runtime::plan::{Input, Node, NodeId, Role, Route};
 use crate::window::assigner::Layout;
 
@@ -130,6 +130,26 @@ impl<T: Send + 'static> Stream<T> {
             self.inputs.extend(other.inputs);
         }
         Self::from_inputs(self.graph, self.inputs)
+    }
+
+    /// A union of streams of two types, each with the route it has. It must go straight into a step.
+    #[track_caller]
+    pub(super) fn tagged_with<R: Send + 'static>(self, right: Stream<R>) -> Stream<Either<T, R>> {
+        let to_left =
+            |batch: AnyBatch| batch.typed().map_records(|records| records.map(Either::<T, R>::Left)).erase();
+        let to_right =
+            |batch: AnyBatch| batch.typed().map_records(|records| records.map(Either::<T, R>::Right)).erase();
+        let tagged = |graph, inputs: Vec<Input>, convert| {
+            Stream::from_inputs(
+                graph,
+                inputs.into_iter().map(|input| Input { convert: Some(convert), ..input }).collect(),
+            )
+        };
+        tagged(self.graph, self.inputs, to_left as fn(_) -> _).union(tagged(
+            right.graph,
+            right.inputs,
+            to_right,
+        ))
     }
 
     /// Deals the records out in turn to all the instances of the next step.

@@ -112,10 +112,9 @@ impl Settings {
             || needs_checkpoints
             || restart.is_some_and(|restart| restart != Restart::Never)
             || matches!(code.start_from, StartFrom::Savepoint(_));
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MAX_PARALLELISM);
         let settings = Self {
             name: name.to_owned(),
-            parallelism: code.parallelism.or(defaults.parallelism).unwrap_or_else(cores),
+            parallelism: code.parallelism.or(defaults.parallelism).unwrap_or_else(default_parallelism),
             batch_size: code.batch_size,
             restart: restart.unwrap_or(Restart::default_for(asked_for)),
             restart_is_default: restart.is_none(),
@@ -159,6 +158,10 @@ pub(crate) fn folder_name(prefix: &str, text: &str) -> String {
         _ => format!("%{byte:02X}"),
     };
     format!("{prefix}-{}", text.bytes().map(escape).collect::<String>())
+}
+
+pub(crate) fn default_parallelism() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(MAX_PARALLELISM)
 }
 
 pub(crate) fn check_parallelism(parallelism: usize) -> Result<()> {

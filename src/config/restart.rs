@@ -177,7 +177,8 @@ mod tests {
 
     #[test]
     fn delays_follow_the_timelines_recorded_from_flink() {
-        let facts: Value = serde_json::from_str(include_str!("../../tests/data/flink/restart.json")).unwrap();
+        let facts: Value =
+            serde_json::from_str(include_str!("../../tests/data/conformance/restart.json")).unwrap();
         let timelines = facts["timelines"].as_array().unwrap();
         assert_eq!(timelines.len(), 10);
         for timeline in timelines {

@@ -1,6 +1,8 @@
 //! What happens to records. Operators are plain structs that know nothing of actors, threads or disks.
 
 pub mod aggregate;
+pub mod batch;
+pub mod batcher;
 pub mod calls;
 pub mod event_time;
 pub mod expiring;

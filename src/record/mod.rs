@@ -48,6 +48,17 @@ pub enum Either<L, R> {
 }
 
 impl<L, R> Either<L, R> {
+    pub(crate) fn separate(records: impl IntoIterator<Item = Self>) -> (Vec<L>, Vec<R>) {
+        let (mut lefts, mut rights) = (Vec::new(), Vec::new());
+        for record in records {
+            match record {
+                Self::Left(left) => lefts.push(left),
+                Self::Right(right) => rights.push(right),
+            }
+        }
+        (lefts, rights)
+    }
+
     /// Borrows the record.
     #[inline]
     pub fn as_ref(&self) -> Either<&L, &R> {

@@ -25,6 +25,7 @@ pub struct Opening<'a> {
     /// Set if the sink must hold its output for checkpoints: the folder it may spill to.
     pub hold_in: Option<&'a Path>,
     pub takes_snapshots: bool,
+    pub is_durable: bool,
     /// What `prepare` gave as its header, in the snapshot being restored.
     pub header: Option<&'a [u8]>,
     pub from_savepoint: bool,
@@ -49,6 +50,11 @@ pub trait Writer<T>: Send + 'static {
 
     /// No more records are waiting.
     fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// No more records will come in this run.
+    fn finish(&mut self) -> Result<()> {
         Ok(())
     }
 
@@ -127,6 +133,7 @@ impl<T: Send + 'static> SinkPlan for Writers<T> {
             saved: place.setup.saved_share().cloned().collect(),
             hold_in: place.spill_dir.filter(|_| !emits_at_once),
             takes_snapshots: place.settings.checkpoints.is_some(),
+            is_durable: place.settings.is_durable(),
             from_savepoint: place.from_savepoint,
             goes_back: !matches!(place.settings.start_from, StartFrom::LatestCheckpoint),
             link: place.link,
@@ -192,6 +199,7 @@ struct SinkThread {
     saved: Vec<InstanceState>,
     hold_in: Option<PathBuf>,
     takes_snapshots: bool,
+    is_durable: bool,
     from_savepoint: bool,
     goes_back: bool,
     link: Link,
@@ -219,6 +227,7 @@ impl SinkThread {
         slot.writer.open(&Opening {
             hold_in: self.hold_in.as_deref(),
             takes_snapshots: self.takes_snapshots,
+            is_durable: self.is_durable,
             header: saved.first().map(|instance| &instance.header[..]),
             from_savepoint: self.from_savepoint,
             goes_back: self.goes_back,
@@ -255,6 +264,9 @@ impl SinkThread {
                 }
                 Order::Cut(cut) => {
                     has_asked = false;
+                    if matches!(cut, Cut::End { .. }) {
+                        slot.writer.finish()?;
+                    }
                     cut.acknowledge(&self.link.clone(), || self.prepare(slot, cut.checkpoint()))?;
                 }
                 Order::Commit(stored) => {

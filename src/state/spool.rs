@@ -52,6 +52,23 @@ impl Blob {
         Ok(())
     }
 
+    /// Passes on what each call of [`Spool::write_frame`] wrote.
+    pub fn for_each_frame(&self, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let (mut frames, mut left) = (self.reader(), self.len());
+        while left > 0 {
+            let (mut length, mut frame) = ([0; 8], Vec::new());
+            frames.read_exact(&mut length).map_err(Self::unreadable)?;
+            frames
+                .by_ref()
+                .take(u64::from_be_bytes(length))
+                .read_to_end(&mut frame)
+                .map_err(Self::unreadable)?;
+            left -= 8 + frame.len() as u64;
+            take(&frame)?;
+        }
+        Ok(())
+    }
+
     pub fn unreadable(cause: io::Error) -> Error {
         Error::io("cannot read held output back", cause)
     }
@@ -99,6 +116,10 @@ impl Spool {
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.memory.extend_from_slice(bytes);
         if self.memory.len() >= MEMORY_BUDGET { self.spill() } else { Ok(()) }
+    }
+
+    pub fn write_frame(&mut self, bytes: &[u8]) -> Result<()> {
+        self.write(&(bytes.len() as u64).to_be_bytes()).and_then(|()| self.write(bytes))
     }
 
     /// Hands over everything written so far, if there is anything.

@@ -103,7 +103,7 @@ impl<K: Hash + Eq + Clone, S: Default> KeyTable<K, S> {
     pub fn resolve<B: Borrow<K>>(&mut self, keys: &[B], slots: &mut Vec<Slot>) {
         slots.resize(keys.len(), 0);
         if self.entries.len() > CACHED_ENTRIES {
-            return self.resolve_ahead(keys, slots);
+            return self.resolve_ahead(keys, slots, Self::find_or_insert);
         }
         let mut done = 0;
         while done < keys.len() {
@@ -119,6 +119,16 @@ impl<K: Hash + Eq + Clone, S: Default> KeyTable<K, S> {
         self.shortcut.tune(self.entries.len(), keys);
     }
 
+    /// As `resolve`, but a key that is not there gets a slot that holds nothing.
+    pub fn find_all<B: Borrow<K>>(&mut self, keys: &[B], slots: &mut Vec<Slot>) {
+        slots.resize(keys.len(), 0);
+        self.resolve_ahead(keys, slots, |table, hash, key| table.probe(hash, key).unwrap_or(Slot::MAX));
+    }
+
+    pub fn into_entries(self) -> impl Iterator<Item = (K, S)> {
+        self.entries.into_iter().flatten()
+    }
+
     /// Resolves keys until one is not where it is first looked for. Nothing changes, so all stays in registers.
     #[inline(never)]
     fn resolve_known<B: Borrow<K>>(&self, keys: &[B], slots: &mut [Slot]) -> usize {
@@ -130,7 +140,12 @@ impl<K: Hash + Eq + Clone, S: Default> KeyTable<K, S> {
     }
 
     /// Works in stages, each some keys ahead of the next, which finds in the cache what it needs.
-    fn resolve_ahead<B: Borrow<K>>(&mut self, keys: &[B], slots: &mut [Slot]) {
+    fn resolve_ahead<B: Borrow<K>>(
+        &mut self,
+        keys: &[B],
+        slots: &mut [Slot],
+        search: impl Fn(&mut Self, u64, &K) -> Slot,
+    ) {
         let mut hashes = std::mem::take(&mut self.hashes);
         hashes.clear();
         hashes.extend(keys.iter().enumerate().map(|(at, key)| {
@@ -150,7 +165,7 @@ impl<K: Hash + Eq + Clone, S: Default> KeyTable<K, S> {
                 fetch_contents(later);
             }
             if !self.holds(slots[at], key.borrow()) {
-                slots[at] = self.find_or_insert(*hash, key.borrow());
+                slots[at] = search(self, *hash, key.borrow());
             }
         }
         self.hashes = hashes;

@@ -68,9 +68,9 @@ fn first_difference<T: PartialEq + std::fmt::Debug>(
     Some(format!("{what} {at} is {:?}, and Flink has {:?}", found.get(at), expected.get(at)))
 }
 
-pub fn load() -> Vec<Case> {
-    let own = || Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/flink");
-    let folder = std::env::var_os("CONFORMANCE_DIR").map_or_else(own, PathBuf::from).join("datastream");
+pub fn load<C: serde::de::DeserializeOwned>(api: &str) -> Vec<C> {
+    let own = || Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/conformance");
+    let folder = std::env::var_os("CONFORMANCE_DIR").map_or_else(own, PathBuf::from).join(api);
     let mut files: Vec<PathBuf> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|it| it == "jsonl"));
     files.sort();

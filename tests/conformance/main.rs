@@ -1,9 +1,12 @@
-//! Replays cases recorded from Apache Flink through the public API.
+//! Replays cases recorded from Apache Flink and Apache Spark through the public API.
 //!
-//! They come from `datastream/*.jsonl` in the folder that `CONFORMANCE_DIR` names, or from `tests/data/flink`.
+//! They come from the folder that `CONFORMANCE_DIR` names, or from `tests/data/conformance`.
 
 mod case;
+mod dataset;
+mod dstream;
 mod faults;
+mod pairs;
 mod stages;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,7 +19,7 @@ use crate::faults::{Fault, Script};
 
 /// Runs every case, and names each one that differs.
 fn replay(run: impl Fn(&Case, &mut fastrand::Rng) -> Result<Output, greenwave::Error>) {
-    let cases = case::load();
+    let cases: Vec<Case> = case::load("datastream");
     assert!(!cases.is_empty(), "there are no cases");
     let check = |(seed, case): (u64, &Case)| {
         let outcome = catch_unwind(AssertUnwindSafe(|| run(case, &mut fastrand::Rng::with_seed(seed))));

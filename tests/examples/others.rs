@@ -81,3 +81,17 @@ fn the_small_examples_tell_their_stories() {
     assert_eq!((timeline.matches("restarting in").count(), timeline.matches("gave up").count()), (8, 1));
     assert!(printed("backpressure").contains("slower"));
 }
+
+#[test]
+fn the_batch_report_accounts_for_every_passage() {
+    let report = printed("batch_report");
+    let cars = report.lines().skip(1).map(|line| line.rsplit_once(',').unwrap().1.parse::<usize>().unwrap());
+    assert_eq!(cars.sum::<usize>(), include_str!("../../examples/data/passages.csv").lines().count() - 1);
+    assert!(report.starts_with("phase,function,cars\n") && report.contains("\n2,Advance,"), "{report}");
+}
+
+#[test]
+fn the_stateful_word_count_keeps_totals() {
+    let out = run(".".as_ref(), "stateful_word_count", "a b\nA\n").ok().out;
+    assert!(out.ends_with("[(\"a\", 2), (\"b\", 1)]\n"), "{out}");
+}

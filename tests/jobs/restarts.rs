@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn facts(section: &str) -> Vec<Value> {
-    let facts: Value = serde_json::from_str(include_str!("../data/flink/restart.json")).unwrap();
+    let facts: Value = serde_json::from_str(include_str!("../data/conformance/restart.json")).unwrap();
     facts[section].as_array().filter(|facts| !facts.is_empty()).unwrap().clone()
 }
 

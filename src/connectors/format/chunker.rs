@@ -117,6 +117,10 @@ impl<F: Format> Chunker<F> {
         self.has_ended
     }
 
+    pub fn expect_more(&mut self) {
+        self.has_ended = false;
+    }
+
     /// The next bytes will come from `place`.
     pub fn skip_to(&mut self, place: Place) {
         (self.buffer, self.at, self.has_ended) = (Vec::new(), place, false);

@@ -3,6 +3,7 @@
 mod chunker;
 pub mod csv;
 pub mod json;
+pub mod objects;
 mod runs;
 pub mod text;
 

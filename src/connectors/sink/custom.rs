@@ -1,6 +1,5 @@
 //! The trait for users' own sinks, and the holding of their records until a checkpoint.
 
-use std::io::Read;
 use std::sync::Arc;
 
 use crate::error::{BoxError, Error, Result};
@@ -44,7 +43,7 @@ impl<T, F: FnMut(T) + Send + 'static> Sink<T> for Calling<F> {
     }
 }
 
-/// Holds records in frames of a length and that many encoded bytes.
+/// Holds encoded records until their checkpoint is stored.
 pub struct Holding<S> {
     sink: S,
     is_open: bool,
@@ -89,8 +88,7 @@ impl<T: Data, S: Sink<T>> Writer<T> for Holding<S> {
         records.iter().try_for_each(|record| codec::append(&mut frame, record))?;
         // Output that could not be read back would be stuck in its checkpoint for good.
         codec::check_readable::<T>(&frame)?;
-        spool.write(&(frame.len() as u64).to_be_bytes())?;
-        spool.write(&frame)
+        spool.write_frame(&frame)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -103,17 +101,9 @@ impl<T: Data, S: Sink<T>> Writer<T> for Holding<S> {
     }
 
     fn commit(&mut self, output: &Blob) -> Result<()> {
-        let (mut frames, mut left, mut number) = (output.reader(), output.len(), 0);
-        while left > 0 {
-            let (mut length, mut frame) = ([0; 8], Vec::new());
-            frames.read_exact(&mut length).map_err(Blob::unreadable)?;
-            frames
-                .by_ref()
-                .take(u64::from_be_bytes(length))
-                .read_to_end(&mut frame)
-                .map_err(Blob::unreadable)?;
-            left -= 8 + frame.len() as u64;
-            let mut records = Reader::new(&frame);
+        let mut number = 0;
+        output.for_each_frame(|frame| {
+            let mut records = Reader::new(frame);
             while !records.is_empty() {
                 let record = records.next_value()?;
                 number += 1;
@@ -122,7 +112,8 @@ impl<T: Data, S: Sink<T>> Writer<T> for Holding<S> {
                     self.done += usize::from(self.is_unbuffered);
                 }
             }
-        }
+            Ok(())
+        })?;
         self.done = 0;
         self.sink.flush().map_err(Error::connector)
     }

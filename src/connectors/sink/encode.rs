@@ -38,6 +38,13 @@ impl<T> Lines<T> {
         Self(|record, bytes| write!(bytes, "{record}"))
     }
 
+    pub fn objects() -> Self
+    where
+        T: crate::record::Data,
+    {
+        Self(crate::connectors::format::objects::write)
+    }
+
     pub fn json() -> Self
     where
         T: Serialize,
@@ -63,12 +70,18 @@ impl<T: 'static> Encoder<T> for Lines<T> {
 pub struct CsvStyle {
     header: Option<Vec<String>>,
     separator: u8,
+    terminator: csv::Terminator,
     defuses_formulas: bool,
 }
 
 impl Default for CsvStyle {
     fn default() -> Self {
-        Self { header: None, separator: b',', defuses_formulas: true }
+        Self {
+            header: None,
+            separator: b',',
+            terminator: csv::Terminator::Any(b'\n'),
+            defuses_formulas: true,
+        }
     }
 }
 
@@ -83,6 +96,25 @@ impl CsvStyle {
         Self { separator, ..self }
     }
 
+    /// Ends each row with this byte, and not with a line feed.
+    pub fn row_delimiter(self, delimiter: u8) -> Self {
+        Self { terminator: csv::Terminator::Any(delimiter), ..self }
+    }
+
+    /// Ends each row with a carriage return and a line feed.
+    pub fn crlf(self) -> Self {
+        Self { terminator: csv::Terminator::CRLF, ..self }
+    }
+
+    fn ends_cell(&self, byte: u8) -> bool {
+        byte == self.separator
+            || if let csv::Terminator::Any(end) = self.terminator {
+                byte == end
+            } else {
+                b"\r\n".contains(&byte)
+            }
+    }
+
     /// Writes all text as it is, for files that only programs read.
     pub fn verbatim(self) -> Self {
         Self { defuses_formulas: false, ..self }
@@ -91,6 +123,7 @@ impl CsvStyle {
     fn rows<R: Serialize>(&self, rows: &[R], with_names: bool) -> Result<Vec<u8>> {
         let mut writer = csv::WriterBuilder::new()
             .delimiter(self.separator)
+            .terminator(self.terminator)
             .has_headers(with_names)
             .from_writer(Vec::new());
         rows.iter().try_for_each(|row| writer.serialize(row)).map_err(unwritable)?;
@@ -106,19 +139,18 @@ impl CsvStyle {
                 copied = at;
             }
             is_quoted ^= byte == b'"';
-            starts_cell =
-                if is_quoted { starts_cell && byte == b'"' } else { byte == self.separator || byte == b'\n' };
+            starts_cell = if is_quoted { starts_cell && byte == b'"' } else { self.ends_cell(byte) };
         }
         bytes.extend_from_slice(&rows[copied..]);
     }
 
     fn is_formula(&self, rest: &[u8]) -> bool {
-        let cell = || rest.split(|&byte| byte == self.separator || byte == b'\n').next().unwrap_or_default();
+        let cell = || rest.split(|&byte| self.ends_cell(byte)).next().unwrap_or_default();
         match rest[0] {
             b'+' | b'-' => {
                 std::str::from_utf8(cell()).ok().and_then(|text| text.parse::<f64>().ok()).is_none()
             }
-            first => matches!(first, b'=' | b'@' | b'\t' | b'\r') && first != self.separator,
+            first => matches!(first, b'=' | b'@' | b'\t' | b'\r') && !self.ends_cell(first),
         }
     }
 }

@@ -1,8 +1,7 @@
 //! Files and folders. A pool of threads reads and decodes chunks, and each file's are handed on in order.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
@@ -12,8 +11,9 @@ use std::time::SystemTime;
 use crossbeam_channel::{Receiver, Sender};
 use serde::{Deserialize, Serialize};
 
+use super::cursor::{Cursor, Serving, has_changed, is_gzip, still_begins_with};
 use super::listing::{Listed, Listing};
-use crate::connectors::format::{Chunk, Chunker, Format, Place, Run};
+use crate::connectors::format::{Format, Place};
 use crate::error::{Error, Result, contain};
 use crate::record::Home;
 use crate::runtime::lock;
@@ -89,40 +89,23 @@ impl<F: Format> Origin for Files<F> {
         let listed = &self.listing.files()?[&saved.name];
         listed.read.store(place.offset, Ordering::Relaxed);
         let is_unchanged = || {
-            let file = File::open(&listed.path)?;
-            let now = file.metadata()?;
+            let now = listed.path.metadata()?;
             if place.offset > ALWAYS_CHECKED && (now.len(), now.modified().ok()) == (size, modified) {
                 return Ok(true);
             }
-            let has_unread_rows = saved.has_ended && now.len() > size.max(place.offset);
-            Ok(!has_unread_rows
-                && now.len() >= place.offset
-                && checksum(file.take(place.offset))? == place.checksum)
+            let has_unread_rows = saved.has_ended
+                && now.len() > if is_gzip(&listed.path) { size } else { size.max(place.offset) };
+            Ok(!has_unread_rows && still_begins_with(&listed.path, place)?)
         };
-        if is_unchanged().map_err(|cause: io::Error| Error::io(listed.path.display(), cause))? {
-            return Ok(());
-        }
-        Err(Error::snapshot(format_args!(
-            "{} has changed since its first {} line(s) were read; put it back as it was, or use a new state directory",
-            listed.path.display(),
-            place.lines
-        )))
+        let is_unchanged =
+            is_unchanged().map_err(|cause: io::Error| Error::io(listed.path.display(), cause))?;
+        if is_unchanged { Ok(()) } else { Err(has_changed(&listed.path, place)) }
     }
 
     fn files(&self) -> Vec<PathBuf> {
         let files = self.listing.files().into_iter().flat_map(BTreeMap::values).map(|file| &file.path);
         files.chain(&self.listing.roots).cloned().collect()
     }
-}
-
-fn checksum(bytes: impl Read) -> io::Result<u32> {
-    let (mut reader, mut hasher) = (BufReader::with_capacity(CHUNK, bytes), crc32fast::Hasher::new());
-    while let piece @ [_, ..] = reader.fill_buf()? {
-        let length = piece.len();
-        hasher.update(piece);
-        reader.consume(length);
-    }
-    Ok(hasher.finalize())
 }
 
 impl<F: Format> Connector<F::Record> for Files<F> {
@@ -133,15 +116,7 @@ impl<F: Format> Connector<F::Record> for Files<F> {
         let is_small = files.len() == 1 && listed.size < CHUNK as u64;
         let threads = if is_small { 1 } else { opening.settings.parallelism };
         let place = opening.position.map_or(Ok(Position::default()), codec::decode)?.place;
-        let chunker =
-            Chunker::new(Arc::clone(&self.format), listed.path.display().to_string().into(), self.max_line);
-        let cursor = Cursor {
-            file: None,
-            offset: 0,
-            chunker,
-            resume_at: Some(place).filter(|it| it.offset > 0),
-            chunks: 0,
-        };
+        let cursor = (Cursor::new(&listed.path, &self.format, self.max_line, place), 0);
         let modified = listed.path.metadata().and_then(|metadata| metadata.modified()).ok();
         Ok(Box::new(FileFeed {
             pool: self.pool(threads, &opening)?,
@@ -158,16 +133,14 @@ impl<F: Format> Connector<F::Record> for Files<F> {
             read_ahead: (3 * threads / files.len()).max(1) as u64,
             requested: 0,
             taken: 0,
-            chunk: None,
-            runs: VecDeque::new(),
-            delivered: 0,
+            serving: None,
             home: None,
         }))
     }
 }
 
-/// A chunk, its records and the thread that made them, or `None` past the end of the file.
-type Decoded<F> = Result<Option<(Chunk<F>, Vec<Run<<F as Format>::Record>>, Home)>>;
+/// A chunk and the thread that decoded it, or `None` past the end of the file.
+type Decoded<F> = Result<Option<(Serving<F>, Home)>>;
 
 /// One pass through one file, shared between its feed and the pool.
 struct Reading<F: Format> {
@@ -175,56 +148,29 @@ struct Reading<F: Format> {
     chunk_size: usize,
     batch_size: usize,
     stays_open: bool,
-    cursor: Mutex<Cursor<F>>,
+    /// With the number of chunks that have been asked of it.
+    cursor: Mutex<(Cursor<F>, u64)>,
     /// By the chunk's number.
     done: Mutex<BTreeMap<u64, Decoded<F>>>,
     waker: Waker,
 }
 
-struct Cursor<F: Format> {
-    file: Option<File>,
-    offset: u64,
-    chunker: Chunker<F>,
-    /// Where to go on, once the header has been read.
-    resume_at: Option<Place>,
-    chunks: u64,
-}
-
 impl<F: Format> Reading<F> {
     fn read_chunk(&self, home: &Home, spent: &Receiver<Box<dyn Send>>) {
-        let mut cursor = lock(&self.cursor);
-        let number = cursor.chunks;
-        cursor.chunks += 1;
-        let chunk = contain(|| self.next_chunk(&mut cursor));
-        drop(cursor);
-        let decode = |chunk: Chunk<F>| {
+        let mut guard = lock(&self.cursor);
+        let (cursor, chunks) = &mut *guard;
+        let (chunk, number) = (contain(|| cursor.next_chunk(self.chunk_size, false)), *chunks);
+        *chunks += 1;
+        if !self.stays_open {
+            cursor.close();
+        }
+        drop(guard);
+        let decoded = contain(|| {
             spent.try_iter().for_each(drop);
-            let runs = chunk.decode(self.batch_size);
-            (chunk, runs, Arc::clone(home))
-        };
-        let decoded = contain(|| Ok(chunk?.map(decode)));
+            Ok(chunk?.map(|chunk| (Serving::decode(chunk, self.batch_size), Arc::clone(home))))
+        });
         lock(&self.done).insert(number, decoded);
         self.waker.wake_by_ref();
-    }
-
-    fn next_chunk(&self, cursor: &mut Cursor<F>) -> Result<Option<Chunk<F>>> {
-        let fail = |cause| Error::io(format_args!("cannot read {}", self.listed.path.display()), cause);
-        loop {
-            let chunk = cursor.chunker.cut()?;
-            if let Some(place) = cursor.resume_at.take_if(|_| cursor.chunker.has_begun()) {
-                cursor.chunker.skip_to(place);
-                (cursor.file, cursor.offset) = (None, place.offset);
-            } else if chunk.is_some() || cursor.chunker.has_ended() {
-                cursor.file.take_if(|_| chunk.is_none() || !self.stays_open);
-                return Ok(chunk);
-            }
-            let reopen = || {
-                let mut file = File::open(&self.listed.path)?;
-                file.seek(SeekFrom::Start(cursor.offset)).map(|_| file)
-            };
-            let file = cursor.file.take().map_or_else(reopen, Ok).map_err(fail)?;
-            cursor.offset += cursor.chunker.fill(cursor.file.insert(file), self.chunk_size)? as u64;
-        }
     }
 }
 
@@ -234,10 +180,7 @@ struct FileFeed<F: Format> {
     read_ahead: u64,
     requested: u64,
     taken: u64,
-    /// The chunk being delivered, what is left of it, and how many of its bytes are dealt with.
-    chunk: Option<Chunk<F>>,
-    runs: VecDeque<Run<F::Record>>,
-    delivered: usize,
+    serving: Option<Serving<F>>,
     home: Option<Home>,
     /// Its place counts while there is no chunk.
     position: Position,
@@ -245,10 +188,13 @@ struct FileFeed<F: Format> {
 
 impl<F: Format> Feed<F::Record> for FileFeed<F> {
     fn poll(&mut self, limit: usize) -> Result<Polled<F::Record>> {
-        while self.runs.is_empty() {
-            if let Some(chunk) = self.chunk.take() {
-                self.position.place = chunk.end;
-                self.reading.listed.read.store(chunk.end.offset, Ordering::Relaxed);
+        loop {
+            if let Some(polled) = self.serving.as_mut().and_then(|serving| serving.take(limit)) {
+                return Ok(polled);
+            }
+            if let Some(served) = self.serving.take() {
+                self.position.place = served.place();
+                self.reading.listed.read.store(served.place().offset, Ordering::Relaxed);
             }
             let next = lock(&self.reading.done).remove(&self.taken).transpose()?;
             self.taken += u64::from(next.is_some());
@@ -259,15 +205,9 @@ impl<F: Format> Feed<F::Record> for FileFeed<F> {
                 self.requested += 1;
                 let _threads_outlive_the_queue = self.pool.send(Arc::clone(&self.reading));
             }
-            let Some((chunk, runs, home)) = next.flatten() else { return Ok(Polled::Fetching) };
-            self.home = Some(home);
-            (self.chunk, self.runs, self.delivered) = (Some(chunk), runs.into(), 0);
+            let Some((serving, home)) = next.flatten() else { return Ok(Polled::Fetching) };
+            (self.serving, self.home) = (Some(serving), Some(home));
         }
-        let whole = self.runs[0].records.len() <= limit;
-        let run =
-            if whole { self.runs.pop_front().unwrap_or_default() } else { self.runs[0].split_first(limit) };
-        self.delivered = run.end();
-        Ok(Polled::Ready(run.records, Vec::from_iter(run.bad)))
     }
 
     fn home(&self) -> Option<Home> {
@@ -275,8 +215,7 @@ impl<F: Format> Feed<F::Record> for FileFeed<F> {
     }
 
     fn position(&mut self, _: u64) -> Result<Vec<u8>> {
-        let place =
-            self.chunk.as_ref().map_or(self.position.place, |chunk| chunk.place_after(self.delivered));
+        let place = self.serving.as_ref().map_or(self.position.place, Serving::place);
         codec::encode(&Position { place, ..self.position })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::file::Files;
+use super::follow::Follow;
 use super::listing::{Listing, Progress};
 use super::tap::Resume;
 use super::{Plugged, pipe};
@@ -24,6 +25,7 @@ pub struct Input {
 #[derive(Clone, Debug)]
 pub(super) enum Place {
     Files(Arc<Listing>),
+    Followed(PathBuf),
     NamedPipe(PathBuf),
     Stdin,
     Memory(Arc<[u8]>),
@@ -33,7 +35,7 @@ pub(super) enum Place {
 impl Input {
     /// A file, or every file in and under a folder except those whose names start with `.` or `_`.
     ///
-    /// Each file is a partition with its own watermark. A named pipe is read as standard input is.
+    /// Each file is a partition with its own watermark. One whose name ends in `.gz` is unpacked. A named pipe is read as standard input is.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self::files([path])
     }
@@ -47,6 +49,14 @@ impl Input {
             }
             _ => Place::Files(Arc::new(Listing::new(paths))),
         })
+    }
+
+    /// A file that grows, or a folder in which files appear and grow. It never ends.
+    ///
+    /// It is one partition, and new files are read in the order of their names. A last line without its
+    /// ending waits for it; in a folder, for two seconds at most. A file that shrinks or is replaced is an error.
+    pub fn follow(path: impl Into<PathBuf>) -> Self {
+        Self::at(Place::Followed(path.into()))
     }
 
     /// Standard input. It may never end, unless it is declared [`bounded`](Self::bounded).
@@ -106,6 +116,9 @@ impl Input {
     pub(crate) fn read_as<F: Format<Record: Clone>>(self, format: F) -> Plugged<F::Record> {
         match &self.place {
             Place::Files(listing) => Plugged::new(Files::new(Arc::clone(listing), format, self.max_line)),
+            Place::Followed(root) => {
+                Plugged::new(Follow { root: root.clone(), format: Arc::new(format), max_line: self.max_line })
+            }
             _ => Plugged::new(pipe::tap(self, format)),
         }
     }

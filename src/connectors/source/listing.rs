@@ -64,7 +64,8 @@ impl Listing {
     }
 }
 
-fn walk(path: &Path, name: &Path, found: &mut Vec<(PathBuf, Listed)>) -> Result<()> {
+/// Adds the files in and under `path`, each with its name under `name`.
+pub fn walk(path: &Path, name: &Path, found: &mut Vec<(PathBuf, Listed)>) -> Result<()> {
     let fail = |cause| Error::io(format_args!("cannot read {}", path.display()), cause);
     let metadata = path.metadata().map_err(fail)?;
     if metadata.is_file() {
@@ -81,8 +82,12 @@ fn walk(path: &Path, name: &Path, found: &mut Vec<(PathBuf, Listed)>) -> Result<
     require(name.components().count() < DEEPEST, format_args!("{} is nested too deep", path.display()))?;
     for entry in path.read_dir().map_err(fail)? {
         let child = entry.map_err(fail)?.file_name();
-        if !matches!(child.as_encoded_bytes(), [b'.' | b'_', ..]) {
-            walk(&path.join(&child), &name.join(&child), found)?;
+        if !matches!(child.as_encoded_bytes(), [b'.' | b'_', ..])
+            && let Err(error) = walk(&path.join(&child), &name.join(&child), found)
+            // A file may be moved away while its folder is being listed.
+            && path.join(&child).symlink_metadata().is_ok()
+        {
+            return Err(error);
         }
     }
     Ok(())

@@ -1,8 +1,10 @@
 //! Sources: a file per kind.
 
 pub mod collection;
+mod cursor;
 pub mod custom;
 mod file;
+mod follow;
 pub mod generator;
 pub mod input;
 pub mod iterator;
