@@ -26,6 +26,7 @@ pub struct Allowance {
 }
 
 impl Allowance {
+    /// For one of two users, or for a buffer that grows by doubling.
     pub fn halved(&self) -> Self {
         Self { bytes: self.bytes / 2, folder: self.folder.clone() }
     }
@@ -86,7 +87,9 @@ impl<T: Data> Sorter<T> {
         let mut buffer = std::mem::take(&mut self.buffer);
         buffer.sort_by(&*self.order);
         self.weight = 0;
-        let run = self.write(buffer.into_iter().map(Ok))?;
+        let run = self.write(buffer.drain(..).map(Ok))?;
+        // Growing it anew for each run would leave the allocator holding the smaller sizes.
+        self.buffer = buffer;
         self.runs.push((run, 0));
         while let Some(first) = self.runs.len().checked_sub(FAN_IN)
             && let level = self.runs[first].1
@@ -130,6 +133,7 @@ impl<T: Data> Sorter<T> {
             return Ok(Box::new(self.buffer.into_iter().map(Ok)));
         }
         self.spill()?;
+        self.buffer = Items::default();
         let runs = std::mem::take(&mut self.runs);
         Ok(Box::new(self.merge(runs)?))
     }

@@ -156,10 +156,11 @@ impl Store {
 
     fn open_database(&mut self) -> Result<sled::Db> {
         let path = self.dir.join(DATABASE);
-        if self.latest == 0 && path.join("conf").exists() {
+        if self.latest == 0 && path.is_dir() {
             // A crash can leave a database half made. With no checkpoint in it, nothing is lost.
             std::fs::remove_dir_all(&path).map_err(|cause| self.fail(cause.into()))?;
         }
+        remove_unfinished_indexes(&path).map_err(|cause| self.fail(cause.into()))?;
         let config = sled::Config::new()
             .path(&path)
             .segment_size(4 << 20)
@@ -297,6 +298,18 @@ fn key(kind: u8, id: u64, index: u32) -> [u8; 13] {
     key[1..9].copy_from_slice(&id.to_be_bytes());
     key[9..].copy_from_slice(&index.to_be_bytes());
     key
+}
+
+/// sled writes an index under a temporary name as it opens. If it is killed meanwhile, it would take
+/// what is left for a damaged index, though the last one and its log are whole.
+fn remove_unfinished_indexes(database: &Path) -> std::io::Result<()> {
+    for entry in database.read_dir().into_iter().flatten() {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "generating") {
+            std::fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }
 
 fn damaged(dir: &Path, fault: impl std::fmt::Display) -> Error {

@@ -143,6 +143,16 @@ fn a_damaged_store_is_never_read_as_good_or_as_empty() {
 }
 
 #[test]
+fn a_kill_while_sled_writes_its_index_damages_nothing() {
+    let folder = Folder::new();
+    for (sum, written) in [(1, 0), (2, 5), (3, 40)] {
+        assert_eq!(add(folder.job(), 1..2).unwrap(), [sum]);
+        folder.write("state/checkpoints/snap.7FFFFFFFFFFFFFFF.generating", vec![1; written]);
+    }
+    assert_eq!(add(folder.job(), 1..2).unwrap(), [4]);
+}
+
+#[test]
 fn a_retained_checkpoint_can_be_chosen_but_an_older_one_is_gone() {
     let folder = Folder::new();
     let job = folder.job().retained_checkpoints(2).checkpoint_interval(Duration::from_secs(3600));

@@ -65,7 +65,7 @@ impl<K: Key + Ord, T: Data> Grouping<K, T> {
             let (function, order) = (Arc::clone(&function), Arc::clone(&order));
             build.gather(by_first(pairs), "reduce_group", false, move |_, allowance| {
                 let function = Arc::clone(&function);
-                let sorter = Sorter::new(Arc::clone(&order), allowance.clone());
+                let sorter = Sorter::new(Arc::clone(&order), allowance.halved());
                 Sorting(sorter, |pairs| Ok(for_each_group(pairs, move |key, group| function(key, group))))
             })
         })

@@ -126,7 +126,7 @@ struct Build {
 }
 
 impl Build {
-    /// Adds a step that keeps records, and so takes a share of the budget.
+    /// Adds a step over the whole input, with its share of the budget.
     fn gather<G: Gatherer>(
         &self,
         input: Stream<G::In>,
@@ -135,9 +135,9 @@ impl Build {
         make: impl Fn(&Setup, &Allowance) -> G + Send + Sync + 'static,
     ) -> Stream<G::Out> {
         let (settings, claims) = (Arc::clone(&self.settings), Arc::clone(&self.claims));
-        claims.fetch_add(1, Ordering::Relaxed);
+        claims.fetch_add(G::GROWS.into(), Ordering::Relaxed);
         let role = Role::operator(move |setup| {
-            let bytes = settings.memory_budget / claims.load(Ordering::Relaxed) / setup.shard.count;
+            let bytes = settings.memory_budget / claims.load(Ordering::Relaxed).max(1) / setup.shard.count;
             Ok(Whole::new(make(setup, &Allowance { bytes, folder: settings.spill_dir.clone() })))
         });
         input.into_node(Node { is_single, ..Node::new(kind, role) })

@@ -69,7 +69,7 @@ impl<T: Data> DataSet<T> {
             let function = Arc::clone(&function);
             build.gather(stream.map(|record| ((), record)), "map_partition", false, move |_, allowance| {
                 let function = Arc::clone(&function);
-                Sorting(Sorter::new(by_key(), allowance.clone()), |all| {
+                Sorting(Sorter::new(by_key(), allowance.halved()), |all| {
                     Ok(for_each_group(all, move |(), all| function(all)))
                 })
             })
@@ -187,7 +187,7 @@ impl<T: Data> DataSet<T> {
         self.then(1, move |build, stream| {
             let order = Arc::clone(&order);
             build.gather(stream, "sort", true, move |_, allowance| {
-                Sorting(Sorter::new(order.clone(), allowance.clone()), Ok)
+                Sorting(Sorter::new(order.clone(), allowance.halved()), Ok)
             })
         })
     }
@@ -263,7 +263,7 @@ impl<T: Data> DataSet<T> {
             let ranked = build.gather(stream, "ranges", true, move |_, allowance| {
                 let (of_order, key_of) = (Arc::clone(&key_of), Arc::clone(&key_of));
                 let sorter =
-                    Sorter::new(Arc::new(move |a, b| of_order(a).cmp(&of_order(b))), allowance.clone());
+                    Sorter::new(Arc::new(move |a, b| of_order(a).cmp(&of_order(b))), allowance.halved());
                 Ranges(Sorting(sorter, Ok), count, key_of)
             });
             let owners = Route::Keyed(Arc::new(|batch, _| {

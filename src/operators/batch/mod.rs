@@ -14,6 +14,8 @@ use crate::time::{END_OF_TIME, START_OF_TIME};
 pub trait Gatherer: 'static {
     type In: Send + 'static;
     type Out: Send + 'static;
+    /// Whether what it keeps grows with its input, so that it needs a share of the memory budget.
+    const GROWS: bool = true;
 
     /// It may give results early.
     fn add(&mut self, records: Items<Self::In>) -> Result<Option<Records<Self::Out>>>;
@@ -91,6 +93,7 @@ pub struct Scanning<T, F>(pub F, pub std::marker::PhantomData<fn(T)>);
 impl<T: Send + 'static, U: Send + 'static, F: FnMut(T) -> Option<U> + 'static> Gatherer for Scanning<T, F> {
     type In = T;
     type Out = U;
+    const GROWS: bool = false;
 
     fn add(&mut self, records: Items<T>) -> Result<Option<Records<U>>> {
         let results = Items::from(Vec::from_iter(records.into_iter().filter_map(&mut self.0)));

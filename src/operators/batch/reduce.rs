@@ -55,6 +55,7 @@ impl<K: Key, T, A: Aggregate<T>> Partials<K, T, A> {
 impl<K: Key, T: Send + 'static, A: Aggregate<T>> Gatherer for Partials<K, T, A> {
     type In = T;
     type Out = (K, A::Accumulator);
+    const GROWS: bool = size_of::<K>() > 0;
 
     fn add(&mut self, records: Items<T>) -> Result<Option<Records<Self::Out>>> {
         let (Accumulators { table, slots, .. }, aggregate) = (&mut self.accumulators, &*self.aggregate);
@@ -91,6 +92,7 @@ impl<K: Key + Ord, T, A: Aggregate<T>> Totals<K, T, A> {
 impl<K: Key + Ord, T: 'static, A: Aggregate<T>> Gatherer for Totals<K, T, A> {
     type In = (K, A::Accumulator);
     type Out = (K, A::Output);
+    const GROWS: bool = size_of::<K>() > 0;
 
     fn add(&mut self, partials: Items<Self::In>) -> Result<Option<Records<Self::Out>>> {
         let Accumulators { table, slots, .. } = &mut self.accumulators;
