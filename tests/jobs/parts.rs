@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use greenwave::prelude::*;
 
@@ -96,6 +97,37 @@ fn rolled_and_compressed_parts_hold_each_record_once_despite_failures() {
         "{files:?}"
     );
     assert!(lines(&folder.path("out")).into_iter().eq((0..200_000).map(|n| format!("{n:06}"))));
+}
+
+/// The process that is killed is this same test, told by `PARTS_FOLDER` to run the job.
+#[test]
+fn parts_are_whole_and_appear_once_despite_kill_9() {
+    const COUNT: u64 = 30_000;
+    if let Some(place) = std::env::var_os("PARTS_FOLDER").map(std::path::PathBuf::from) {
+        let job =
+            Job::new("parts").state_dir(place.join("state")).checkpoint_interval(Duration::from_millis(5));
+        let parts = Parts::text(place.join("out")).by_key(|line: &String| line[5..].to_owned()).roll_at(700);
+        job.generate(COUNT, |n| n).max_rate(20_000.0).map(|n| format!("{n:06}")).write_parts(parts.gzip());
+        return drop(job.run().unwrap());
+    }
+    let (folder, mut random) = (Folder::new(), fastrand::Rng::with_seed(1));
+    let (out, mut command) = (folder.path("out"), Command::new(std::env::current_exe().unwrap()));
+    command.arg("parts_are_whole_and_appear_once").env("PARTS_FOLDER", folder.path("")).stdout(Stdio::null());
+    let visible = || {
+        let entries = walkdir::WalkDir::new(&out).into_iter().flatten();
+        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("part-")).count()
+    };
+    for _ in 0..12 {
+        let (before, mut child) = (visible(), command.spawn().unwrap());
+        wait_until(|| visible() > before || child.try_wait().unwrap().is_some());
+        std::thread::sleep(Duration::from_micros(random.u64(..5000)));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_eq!(lines(&out).len(), 100 * visible(), "each part has 100 lines");
+    }
+    assert!(command.status().unwrap().success());
+    assert_eq!(files(&out).len(), visible());
+    assert!(lines(&out).into_iter().eq((0..COUNT).map(|n| format!("{n:06}"))));
 }
 
 #[test]
