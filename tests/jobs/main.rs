@@ -8,6 +8,7 @@ mod data_sets;
 mod endpoints;
 mod fast_paths;
 mod files;
+mod formats;
 mod inlets;
 mod joins;
 mod kit;
