@@ -108,7 +108,8 @@ fn parts_are_whole_and_appear_once_despite_kill_9() {
             Job::new("parts").state_dir(place.join("state")).checkpoint_interval(Duration::from_millis(5));
         let parts = Parts::text(place.join("out")).by_key(|line: &String| line[5..].to_owned()).roll_at(700);
         job.generate(COUNT, |n| n).max_rate(20_000.0).map(|n| format!("{n:06}")).write_parts(parts.gzip());
-        return drop(job.run().unwrap());
+        job.run().unwrap();
+        return;
     }
     let (folder, mut random) = (Folder::new(), fastrand::Rng::with_seed(1));
     let (out, mut command) = (folder.path("out"), Command::new(std::env::current_exe().unwrap()));
