@@ -7,6 +7,14 @@ use greenwave::prelude::*;
 use crate::support::{Folder, assert_says};
 
 const COUNT: u64 = 100_000;
+const HINTS: [JoinHint; 6] = [
+    JoinHint::OptimizerChooses,
+    JoinHint::BroadcastHashFirst,
+    JoinHint::BroadcastHashSecond,
+    JoinHint::RepartitionHashFirst,
+    JoinHint::RepartitionHashSecond,
+    JoinHint::RepartitionSortMerge,
+];
 
 fn tight() -> BatchJob {
     BatchJob::new("tight").parallelism(3).memory_budget(128 << 10)
@@ -33,15 +41,8 @@ fn groups_past_the_budget_are_whole() {
 
 #[test]
 fn joins_past_the_budget_agree_under_each_hint() {
-    use JoinHint::*;
     let job = tight();
-    for hint in [
-        OptimizerChooses,
-        BroadcastHashFirst,
-        BroadcastHashSecond,
-        RepartitionHashFirst,
-        RepartitionSortMerge,
-    ] {
+    for hint in HINTS {
         let rights = shuffled(&job).map(|n| n + COUNT / 2);
         let rows = shuffled(&job).group_by(|&n| n).join(rights.group_by(|&n| n)).hint(hint).full_outer();
         let mut rows = rows.collect().unwrap();
@@ -60,19 +61,10 @@ fn a_missing_spill_folder_is_named_only_when_it_is_needed() {
 
 #[test]
 fn each_hint_has_its_own_plan() {
-    use JoinHint::*;
     let side = || shuffled(&tight()).group_by(|&n| n);
-    let hints = [
-        OptimizerChooses,
-        BroadcastHashFirst,
-        BroadcastHashSecond,
-        RepartitionHashFirst,
-        RepartitionHashSecond,
-        RepartitionSortMerge,
-    ];
     let plans =
-        BTreeSet::from(hints.map(|hint| side().join(side()).hint(hint).inner().outline().to_string()));
-    assert_eq!(plans.len(), hints.len());
+        BTreeSet::from(HINTS.map(|hint| side().join(side()).hint(hint).inner().outline().to_string()));
+    assert_eq!(plans.len(), HINTS.len());
 }
 
 #[test]

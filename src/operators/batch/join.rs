@@ -106,7 +106,7 @@ fn join<K: Key + Ord, B: Data, P: Data, O: 'static>(
 }
 
 /// Merges two inputs that are sorted by key. Within a key, the left records come first.
-pub fn interleave<K: Ord + 'static, L: 'static, R: 'static>(
+fn interleave<K: Ord + 'static, L: 'static, R: 'static>(
     lefts: Records<(K, L)>,
     rights: Records<(K, R)>,
 ) -> Records<(K, Either<L, R>)> {

@@ -93,7 +93,6 @@ pub struct Scanning<T, F>(pub F, pub std::marker::PhantomData<fn(T)>);
 impl<T: Send + 'static, U: Send + 'static, F: FnMut(T) -> Option<U> + 'static> Gatherer for Scanning<T, F> {
     type In = T;
     type Out = U;
-    const GROWS: bool = false;
 
     fn add(&mut self, records: Items<T>) -> Result<Option<Records<U>>> {
         let results = Items::from(Vec::from_iter(records.into_iter().filter_map(&mut self.0)));
