@@ -31,6 +31,16 @@ pub use connectors::format::json::JsonLines;
 pub use connectors::format::objects::Objects;
 pub use connectors::format::text::Text;
 pub use connectors::inlet::{Inlet, Receipt, SendError};
+#[cfg(feature = "kafka")]
+pub use connectors::kafka::{Kafka, message::KafkaMessage, sink::KafkaSink, source::KafkaSource};
+#[cfg(feature = "redis")]
+pub use connectors::redis::{Redis, sink::RedisSink, source::RedisSource};
+#[cfg(any(feature = "redis", feature = "kafka"))]
+pub use connectors::server::Start;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "redis", feature = "kafka"))]
+pub use connectors::server::ledger::ServerSink;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "redis"))]
+pub use connectors::server::lookup::Lookup;
 pub use connectors::sink::collect::Collected;
 pub use connectors::sink::courier::{Delivery, Letter, Results};
 pub use connectors::sink::custom::Sink;
@@ -45,6 +55,12 @@ pub use connectors::source::iterator::Iter;
 pub use connectors::source::listing::Progress;
 pub use connectors::source::rewindable::Rewind;
 pub use connectors::source::tap::Resume;
+#[cfg(feature = "mysql")]
+pub use connectors::sql::MySql;
+#[cfg(feature = "postgres")]
+pub use connectors::sql::Postgres;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub use connectors::sql::{Database, SqlConnection, sink::SqlSink, source::SqlSource};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use operators::aggregate::{Aggregate, Summable};
 pub use operators::batch::groups::Group;
@@ -65,6 +81,15 @@ pub use window::calendar::Calendar;
 pub use window::contents::{Evictor, KeepLast, KeepRecent};
 pub use window::trigger::{Action, Continuous, EveryCount, OnTime, Purging, Trigger, TriggerContext};
 pub use window::{Window, WindowResult};
+
+/// The clients of pooled connections, in the versions that this crate uses.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub mod clients {
+    #[cfg(feature = "mysql")]
+    pub use mysql;
+    #[cfg(feature = "postgres")]
+    pub use postgres;
+}
 
 /// What most jobs need. No name in it clashes with `actix::prelude`.
 pub mod prelude {

@@ -32,3 +32,15 @@ pub mod data_sets {}
 
 #[doc = include_str!("../docs/micro-batches.md")]
 pub mod micro_batches {}
+
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+#[doc = include_str!("../docs/sql.md")]
+pub mod sql {}
+
+#[cfg(feature = "redis")]
+#[doc = include_str!("../docs/redis.md")]
+pub mod redis {}
+
+#[cfg(feature = "kafka")]
+#[doc = include_str!("../docs/kafka.md")]
+pub mod kafka {}

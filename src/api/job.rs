@@ -216,7 +216,8 @@ impl Job {
     /// It returns once the plan is checked and the snapshot, if there is one, has been read.
     pub fn start(self) -> Result<Running> {
         let plan = self.graph.take();
-        let needs_checkpoints = plan.sinks().any(|(_, sink)| sink.traits().needs_checkpoints);
+        let needs_checkpoints = plan.sinks().any(|(_, sink)| sink.traits().needs_checkpoints)
+            || plan.sources().any(|(_, source)| source.origin().discovers_partitions());
         contain(|| {
             let settings = Settings::resolve(&self.name, self.options, &self.config, needs_checkpoints)?;
             runtime::start(plan, settings, self.listeners, &self.graph.handle())

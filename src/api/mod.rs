@@ -9,6 +9,8 @@ pub mod keyed;
 pub mod micro_batch;
 mod queries;
 mod results;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "redis", feature = "kafka"))]
+mod servers;
 pub mod sinks;
 pub mod stream;
 pub mod time;

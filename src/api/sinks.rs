@@ -32,7 +32,7 @@ impl SinkStep {
         self
     }
 
-    /// Sets how many instances a [parallel sink](Stream::parallel_sink) has.
+    /// Sets how many instances a [parallel sink](Stream::parallel_sink), or one that writes to a server, has.
     pub fn parallelism(self, instances: usize) -> Self {
         self.graph.edit(self.node, |node| node.parallelism = Some(instances));
         self
@@ -167,7 +167,7 @@ impl<T: Send + 'static> Stream<T> {
     }
 
     #[track_caller]
-    fn end(self, shape: String, writers: Writers<T>, is_single: bool) -> SinkStep {
+    pub(super) fn end(self, shape: String, writers: Writers<T>, is_single: bool) -> SinkStep {
         let node = Node::new("sink", Role::Sink(Arc::new(writers), false));
         let node = self.graph.add(Node { inputs: self.inputs, shape: Some(shape), is_single, ..node });
         SinkStep { graph: self.graph, node }

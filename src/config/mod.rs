@@ -89,7 +89,7 @@ pub(crate) struct Checkpoints {
 }
 
 impl Settings {
-    /// `needs_checkpoints` is for a plan whose sinks commit only at checkpoints.
+    /// `needs_checkpoints` is for a plan whose sources or sinks cannot work without them.
     pub fn resolve(name: &str, code: Options, file: &FlinkConfig, needs_checkpoints: bool) -> Result<Self> {
         let defaults = file.options();
         let state_dir = match code.state_dir {

@@ -87,7 +87,7 @@ impl<L, R> Either<L, R> {
 pub struct BadRecord {
     /// The file, socket or other place that it came from.
     pub origin: String,
-    /// The line on which it starts, counted from 1.
+    /// The line on which it starts, counted from 1. It is 0 for a server's record, whose place is in `origin`.
     pub line: u64,
     /// The column at fault, if one is: its number, and its name where it has one.
     pub column: Option<String>,
@@ -99,7 +99,10 @@ pub struct BadRecord {
 
 impl fmt::Display for BadRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} line {}", self.origin, self.line)?;
+        f.write_str(&self.origin)?;
+        if self.line > 0 {
+            write!(f, " line {}", self.line)?;
+        }
         if let Some(column) = &self.column {
             write!(f, ", column {column}")?;
         }

@@ -64,6 +64,16 @@ impl Layout {
         Ok(layout)
     }
 
+    /// Asks the sources that discover partitions again. Every node keeps its instances.
+    pub fn take_in_new_partitions(&mut self, settings: &Settings) -> Result<()> {
+        let (plan, known) = (std::mem::take(&mut self.plan), &self.partitions);
+        *self = Self::new(plan, settings, |source, node, parallelism| {
+            let names = Vec::from_iter(known.iter().filter(|it| it.0 == node).map(|it| it.1.clone()));
+            if source.discovers_partitions() { source.partitions(parallelism, &names) } else { Ok(names) }
+        })?;
+        Ok(())
+    }
+
     pub fn instances(&self) -> usize {
         self.places.last().map_or(0, |last| last.first_instance + last.parallelism)
     }
@@ -115,7 +125,10 @@ impl Layout {
         let wanted = node.parallelism.or(node.is_single.then_some(1));
         if let Role::Source(source, _) = &node.role {
             let names = partitions_of(source.origin(), id, wanted.unwrap_or(settings.parallelism))?;
-            let parallelism = wanted.unwrap_or(names.len().clamp(1, settings.parallelism));
+            let parallelism = wanted.unwrap_or(match source.origin().discovers_partitions() {
+                true => settings.parallelism,
+                false => names.len().clamp(1, settings.parallelism),
+            });
             let ids = (self.partitions.len() as PartitionId..).take(names.len());
             let shares = (0..parallelism).map(|index| ids.clone().skip(index).step_by(parallelism).collect());
             let mut place = Place {

@@ -96,6 +96,10 @@ pub enum News {
     Ended(Outcome, Ack),
     /// A sink holds output, or a source holds input, and would like a checkpoint soon.
     Holding,
+    /// A sink holds so much that it needs one now.
+    Overflowing,
+    /// A source has found new partitions.
+    Outdated,
     Released,
     Closed,
     Failed(Error),

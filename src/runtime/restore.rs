@@ -71,7 +71,7 @@ impl Restored {
                 for saved in &saved {
                     if unread.remove(&saved.name) {
                         source.origin().verify(saved)?;
-                    } else if !saved.has_ended {
+                    } else if !saved.has_ended && !source.origin().discovers_partitions() {
                         let name = &saved.name;
                         return Err(Error::snapshot(format_args!(
                             "its input {name:?} was not read to the end and is gone; put it back, or use a new state directory"

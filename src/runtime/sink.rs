@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
@@ -11,6 +12,7 @@ use crossbeam_channel::{Receiver, Sender};
 use super::link::{Command, Cut, Link, News};
 use super::lock;
 use super::task::{Step, Task, Workplace};
+use super::threads::Threads;
 use super::view::gauges::Gauges;
 use crate::config::StartFrom;
 use crate::error::{Result, contain};
@@ -48,6 +50,11 @@ pub trait Writer<T>: Send + 'static {
 
     fn write(&mut self, records: Items<T>) -> Result<()>;
 
+    /// Whether it holds so much that committing more at once would take too long.
+    fn is_overflowing(&self) -> bool {
+        false
+    }
+
     /// No more records are waiting.
     fn flush(&mut self) -> Result<()> {
         Ok(())
@@ -64,9 +71,17 @@ pub trait Writer<T>: Send + 'static {
     /// After a crash, this may be called again for the same output.
     fn commit(&mut self, output: &Blob) -> Result<()>;
 
+    /// For a writer whose commits are slow: a way to make them on another thread, while it takes the
+    /// next checkpoint's records.
+    fn committer(&self) -> Option<Committer> {
+        None
+    }
+
     /// Ends the attempt. `is_complete` says that the job has ended well.
     fn close(&mut self, is_complete: bool) -> Result<()>;
 }
+
+pub type Committer = Box<dyn Fn(&Blob) -> Result<()> + Send>;
 
 /// What the plan knows of a sink.
 #[derive(Default)]
@@ -139,6 +154,7 @@ impl<T: Send + 'static> SinkPlan for Writers<T> {
             link: place.link,
             waker: place.setup.waker,
             pending: VecDeque::new(),
+            committing: None,
         };
         // The thread of the attempt before may still be inside the writer, and the lock waits for it.
         place.threads.spawn("sink", move || thread.run(&mut lock(&slot), &queue))?;
@@ -206,6 +222,8 @@ struct SinkThread {
     waker: Waker,
     /// Prepared output, by checkpoint.
     pending: VecDeque<(u64, Arc<Blob>)>,
+    /// The thread of a [`Committer`], and where it says which checkpoints it has committed.
+    committing: Option<(JoinHandle<()>, Receiver<u64>)>,
 }
 
 impl SinkThread {
@@ -214,6 +232,7 @@ impl SinkThread {
             return;
         }
         let served = contain(|| self.recover(slot).and_then(|()| self.serve(slot, queue)));
+        self.await_commit(slot);
         let closed = contain(|| slot.writer.close(matches!(served, Ok(true))));
         match served.and_then(|is_complete| closed.map(|()| is_complete)) {
             Ok(true) => self.link.tell(News::Closed),
@@ -248,7 +267,7 @@ impl SinkThread {
 
     /// Returns whether the job ended well.
     fn serve<T: 'static>(&mut self, slot: &mut Slot<T>, queue: &Receiver<Order<T>>) -> Result<bool> {
-        let mut has_asked = false;
+        let (mut has_asked, mut has_urged) = (false, false);
         while let Ok(order) = queue.recv()
             && !self.link.is_halted()
         {
@@ -261,26 +280,21 @@ impl SinkThread {
                     if self.hold_in.is_some() && !std::mem::replace(&mut has_asked, true) {
                         self.link.tell(News::Holding);
                     }
+                    if slot.writer.is_overflowing() && !std::mem::replace(&mut has_urged, true) {
+                        self.link.tell(News::Overflowing);
+                    }
+                    if has_urged {
+                        self.await_commit(slot);
+                    }
                 }
                 Order::Cut(cut) => {
-                    has_asked = false;
+                    (has_asked, has_urged) = (false, false);
                     if matches!(cut, Cut::End { .. }) {
                         slot.writer.finish()?;
                     }
                     cut.acknowledge(&self.link.clone(), || self.prepare(slot, cut.checkpoint()))?;
                 }
-                Order::Commit(stored) => {
-                    while let Some((checkpoint, output)) =
-                        self.pending.front().filter(|held| held.0 <= stored)
-                    {
-                        slot.writer.commit(output)?;
-                        slot.committed.push_back(*checkpoint);
-                        self.pending.pop_front();
-                    }
-                    // Older ones have left the snapshot that a restart would use.
-                    slot.committed.drain(..slot.committed.len().saturating_sub(1024));
-                    self.link.tell(News::Released);
-                }
+                Order::Commit(stored) => self.commit(slot, stored)?,
                 Order::Close => return Ok(true),
             }
             if queue.is_empty() {
@@ -289,6 +303,39 @@ impl SinkThread {
             }
         }
         Ok(false)
+    }
+
+    fn commit<T: 'static>(&mut self, slot: &mut Slot<T>, stored: u64) -> Result<()> {
+        self.await_commit(slot);
+        // Older ones have left the snapshot that a restart would use.
+        slot.committed.drain(..slot.committed.len().saturating_sub(1024));
+        let due = Vec::from_iter(self.pending.drain(..self.pending.partition_point(|held| held.0 <= stored)));
+        let Some(commit) = slot.writer.committer().filter(|_| !due.is_empty()) else {
+            for (checkpoint, output) in due {
+                slot.writer.commit(&output)?;
+                slot.committed.push_back(checkpoint);
+            }
+            self.link.tell(News::Released);
+            return Ok(());
+        };
+        let (link, (done, committed)) = (self.link.clone(), crossbeam_channel::unbounded());
+        let commit_one =
+            move |(checkpoint, output): (u64, Arc<Blob>)| commit(&output).map(|()| _ = done.send(checkpoint));
+        let thread = Threads::spawn_detached("commit", move || {
+            match contain(|| due.into_iter().try_for_each(commit_one)) {
+                Ok(()) => link.tell(News::Released),
+                Err(error) => link.fail(error),
+            }
+        })?;
+        self.committing = Some((thread, committed));
+        Ok(())
+    }
+
+    fn await_commit<T>(&mut self, slot: &mut Slot<T>) {
+        if let Some((thread, committed)) = self.committing.take() {
+            let _reported_by_itself = thread.join();
+            slot.committed.extend(committed);
+        }
     }
 
     fn prepare<T: 'static>(&mut self, slot: &mut Slot<T>, checkpoint: u64) -> Result<Part> {

@@ -24,6 +24,9 @@ pub enum Polled<T> {
     /// It has nothing for now, and the waker will say when it has.
     Quiet,
     Ended,
+    /// The source has found new partitions, so the job must be laid out again.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    Outdated,
 }
 
 impl<T> Polled<T> {
@@ -70,6 +73,8 @@ pub struct Opening<'a> {
     pub position: Option<&'a [u8]>,
     pub settings: &'a Settings,
     pub from_savepoint: bool,
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub attempt: u32,
     pub waker: Waker,
     pub threads: &'a Threads,
     /// For a feed whose memory only a checkpoint can free.
@@ -86,6 +91,12 @@ pub trait Origin: Send + Sync + 'static {
 
     /// Whether it has one partition, and keeps the time at which each record came.
     fn knows_arrivals(&self) -> bool {
+        false
+    }
+
+    /// Whether it may gain partitions while it runs. It is then asked for them before each attempt,
+    /// and has one with no name for as long as it knows of none.
+    fn discovers_partitions(&self) -> bool {
         false
     }
 

@@ -60,8 +60,11 @@ pub struct SourceTask<T> {
     settings: Arc<Settings>,
     pacing: Pacing,
     waker: Waker,
+    link: Link,
     sizer: BatchSizer,
     is_bounded: bool,
+    /// Whether its partitions fetch whether or not they are polled.
+    reads_all_at_once: bool,
     has_started: bool,
     stop: Option<Outcome>,
     /// The partitions that have ended and not yet said so.
@@ -103,6 +106,7 @@ impl<T: Send + 'static> SourceTask<T> {
                     threads,
                     ask_for_checkpoint,
                     from_savepoint: place.from_savepoint,
+                    attempt: place.link.attempt,
                 })?),
             };
             let saved = restored.unwrap_or(SavedPartition { name, has_ended: false, position: Vec::new() });
@@ -119,8 +123,10 @@ impl<T: Send + 'static> SourceTask<T> {
             settings: place.settings,
             pacing,
             waker: place.setup.waker,
+            link: place.link,
             sizer: BatchSizer { recent_records: 0, since: START_OF_TIME },
             is_bounded: connector.is_bounded(),
+            reads_all_at_once: connector.discovers_partitions(),
             has_started: false,
             stop: None,
             in_turn: 0,
@@ -157,6 +163,14 @@ impl<T: Send + 'static> SourceTask<T> {
             match feed.poll(limit)? {
                 Polled::Ready(records, bad) => self.deliver(index, records, bad, step)?,
                 Polled::Ended => self.retire(index),
+                Polled::Outdated => {
+                    self.link.tell(News::Outdated);
+                    return Ok(Read::Nothing);
+                }
+                Polled::Fetching if self.reads_all_at_once => {
+                    partition.next_tick = None;
+                    continue;
+                }
                 Polled::Fetching => {
                     // Moving on would set every file of a folder reading ahead at once.
                     (partition.next_tick, self.in_turn) = (None, index);

@@ -43,13 +43,21 @@ struct InFlight {
     waiters: Vec<Waiter>,
 }
 
+/// How soon the instances would like the next checkpoint.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Regular,
+    Early,
+    Urgent,
+}
+
 pub struct Schedule {
     /// There is only ever one.
     in_flight: Option<InFlight>,
     last_started: Instant,
     last_ended: Instant,
     last_cost: Duration,
-    pub output_is_held: bool,
+    pub need: Need,
     /// Starts the next checkpoint, or ends the one in flight for taking too long.
     timer: Option<(SpawnHandle, Instant)>,
 }
@@ -62,7 +70,7 @@ impl Default for Schedule {
             last_started: now,
             last_ended: now,
             last_cost: Duration::ZERO,
-            output_is_held: false,
+            need: Need::Regular,
             timer: None,
         }
     }
@@ -73,10 +81,10 @@ impl Schedule {
         // A job whose checkpoints outlast the interval still gets half its time for records.
         let regular =
             (self.last_started + within_reach(settings.interval)).max(self.last_ended + self.last_cost);
-        if self.output_is_held {
-            regular.min(self.last_ended + self.last_cost * EARLY_SPACING)
-        } else {
-            regular
+        match self.need {
+            Need::Regular => regular,
+            Need::Early => regular.min(self.last_ended + self.last_cost * EARLY_SPACING),
+            Need::Urgent => self.last_ended,
         }
     }
 }
@@ -146,7 +154,7 @@ impl Supervisor {
         let waiters = std::mem::take(&mut self.waiters);
         self.schedule.in_flight =
             Some(InFlight { checkpoint, step: Step::Aligning, started, is_final, records_in: 0, waiters });
-        (self.schedule.last_started, self.schedule.output_is_held) = (started, false);
+        (self.schedule.last_started, self.schedule.need) = (started, Need::Regular);
         lock(&self.charge.board).checkpoint_started.get_or_insert(started);
         self.coordinator.begin(checkpoint);
         self.attempt.iter().for_each(|attempt| attempt.send(self.sources(), || Mail::Trigger(checkpoint)));
@@ -160,7 +168,7 @@ impl Supervisor {
         self.coordinator.abandon();
         let everyone = 0..self.charge.job.layout.instances();
         self.attempt.iter().for_each(|attempt| attempt.send(everyone.clone(), || Mail::Abandon(checkpoint)));
-        (self.schedule.last_ended, self.schedule.output_is_held) = (Instant::now(), true);
+        (self.schedule.last_ended, self.schedule.need) = (Instant::now(), Need::Early);
         let message = format!("checkpoint {checkpoint} did not complete within {:.1?}", started.elapsed());
         waiters
             .into_iter()

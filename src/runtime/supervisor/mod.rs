@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use actix::{Actor, ActorContext, Arbiter, AsyncContext, Context, Handler, SpawnHandle, System};
 use crossbeam_channel::Sender;
 
-use self::checkpoints::{Schedule, Waiter};
+use self::checkpoints::{Need, Schedule, Waiter};
 use super::attempt::{Attempt, Blueprint};
 use super::coordinator::Coordinator;
 use super::events::{Ending, JobEvent, Listener, Report};
@@ -137,7 +137,7 @@ impl Supervisor {
             || Ok(Attempt::launch(job, restored, self.attempt_number, self.charge.last_checkpoint, notices));
         match contain(launch) {
             Ok(attempt) => {
-                lock(&self.charge.board).begin_attempt(attempt.meters.clone());
+                lock(&self.charge.board).begin_attempt(&job.layout, attempt.meters.clone());
                 let instances = job.layout.instances();
                 self.coordinator = Coordinator::new(instances, restored.counts, self.coordinator.next_body);
                 (self.attempt, self.stage) = (Some(attempt), Stage::Starting(instances));
@@ -197,12 +197,16 @@ impl Supervisor {
         self.end(Ok(report), context);
     }
 
-    fn fail(&mut self, error: Error, context: &mut Context<Self>) {
-        self.emit(JobEvent::Failed(error.clone()));
+    fn abandon_attempt(&mut self, context: &mut Context<Self>) {
         self.attempt.iter().for_each(Attempt::halt);
         self.attempt_number += 1;
         self.stage = Stage::Down;
         self.forget_checkpoint(context);
+    }
+
+    fn fail(&mut self, error: Error, context: &mut Context<Self>) {
+        self.emit(JobEvent::Failed(error.clone()));
+        self.abandon_attempt(context);
         let records_in = lock(&self.charge.board).meters.counts().records_in;
         let decision = match self.stop {
             Some(_) => Err(self.restarts.final_error(error)),
@@ -333,9 +337,14 @@ impl Handler<Notice> for Supervisor {
                 self.coordinator.record(instance, Some(checkpoint), None, ack)
             }
             (News::Ended(outcome, ack), _) => self.coordinator.record(instance, None, Some(outcome), ack),
-            (News::Holding, _) => self.schedule.output_is_held = true,
+            (News::Holding, _) => self.schedule.need = self.schedule.need.max(Need::Early),
+            (News::Overflowing, _) => self.schedule.need = Need::Urgent,
+            (News::Outdated, _) if self.stop.is_none() => {
+                self.abandon_attempt(context);
+                self.order(Order::Load);
+            }
             (News::Released, _) => self.sink_has_released(),
-            (News::Ready | News::Closed, _) => {}
+            (News::Ready | News::Closed | News::Outdated, _) => {}
         }
         self.advance(context);
     }
@@ -350,7 +359,8 @@ impl Handler<Stored> for Supervisor {
         }
         let handled = result.and_then(|done| match done {
             Done::Loaded(snapshot) => {
-                let layout = &self.charge.job.layout;
+                let Blueprint { layout, settings, .. } = &mut self.charge.job;
+                layout.take_in_new_partitions(settings)?;
                 let stored =
                     snapshot.map(|snapshot| Restored::deal(Some(snapshot), &layout.plan, &[])).transpose()?;
                 let restored = stored.unwrap_or_else(|| self.charge.initial.clone());

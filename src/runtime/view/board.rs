@@ -124,7 +124,7 @@ impl Board {
             name,
             outline: Outline::of(&layout.plan),
             facts: layout.places.iter().enumerate().map(facts).collect(),
-            partitions: layout.partitions.clone(),
+            partitions: Vec::new(),
             meters: Meters::new(layout, restored, Vec::new()),
             phase,
             checkpoint_started,
@@ -135,11 +135,12 @@ impl Board {
             trend,
             samples,
         };
-        board.begin_attempt(board.meters.clone());
+        board.begin_attempt(layout, board.meters.clone());
         board
     }
 
-    pub fn begin_attempt(&mut self, meters: Meters) {
+    pub fn begin_attempt(&mut self, layout: &Layout, meters: Meters) {
+        self.partitions.clone_from(&layout.partitions);
         self.samples =
             [Sample { at: Instant::now(), shards: vec![ShardStatus::default(); meters.gauges.len()] }].into();
         self.meters = meters;

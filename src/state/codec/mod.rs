@@ -58,8 +58,19 @@ impl serde::de::Error for Fault {
 /// Appends a value to `bytes`.
 #[inline]
 pub fn append<T: Serialize + ?Sized>(bytes: &mut Vec<u8>, value: &T) -> Result<()> {
-    let refuse = |fault| Error::snapshot(format_args!("a value cannot be serialized: {fault}"));
-    value.serialize(&mut write::Writer::new(bytes)).map_err(refuse)
+    value.serialize(&mut write::Writer::new(bytes)).map_err(unwritable)
+}
+
+/// As [`append`], for a reader that does not know the type and must still tell a timestamp.
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "redis", feature = "kafka"))]
+pub fn append_marking_times(bytes: &mut Vec<u8>, value: &impl Serialize) -> Result<()> {
+    let mut writer = write::Writer::new(bytes);
+    writer.marks_times = true;
+    value.serialize(&mut writer).map_err(unwritable)
+}
+
+fn unwritable(fault: Fault) -> Error {
+    Error::snapshot(format_args!("a value cannot be serialized: {fault}"))
 }
 
 /// Encodes one value, and makes sure that it can be read back.

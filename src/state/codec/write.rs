@@ -10,12 +10,14 @@ pub struct Writer<'a> {
     depth: usize,
     /// Without this, an `IpAddr` inside an untagged enum is written in a form it cannot be read from.
     human_readable: bool,
+    /// Whether timestamps are written as text after the marker for `Some`, which no other text has.
+    pub marks_times: bool,
 }
 
 impl<'a> Writer<'a> {
     #[inline]
     pub fn new(bytes: &'a mut Vec<u8>) -> Self {
-        Self { bytes, depth: 0, human_readable: true }
+        Self { bytes, depth: 0, human_readable: true, marks_times: false }
     }
 
     #[inline]
@@ -205,8 +207,11 @@ impl<'w, 'a> ser::Serializer for &'w mut Writer<'a> {
 
     #[inline]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Result {
-        // A timestamp reads from either form, so it may take the short one.
-        self.human_readable = name != crate::time::SERDE_NAME;
+        match name {
+            crate::time::SERDE_NAME if self.marks_times => self.bytes.push(SOME),
+            // A timestamp reads from either form, so it may take the short one.
+            _ => self.human_readable = name != crate::time::SERDE_NAME,
+        }
         self.nested(value)?;
         self.human_readable = true;
         Ok(())
