@@ -123,7 +123,7 @@ fn redis_has_the_values_of_an_unbroken_run() {
 #[test]
 fn kafka_has_the_messages_of_an_unbroken_run_once_repeats_are_dropped() {
     if_child(|numbers| {
-        let kafka = Kafka::new(&setting("CRASH_URL")).unwrap().timeout(ms(300));
+        let kafka = Kafka::new(&setting("CRASH_URL")).unwrap().timeout(ms(1500));
         numbers.clone().write_to(kafka.write_json("keyed").key(|n: &i64| (n % KEYS).to_string()));
         numbers.write_to(kafka.write_json("plain"));
     });
@@ -132,9 +132,10 @@ fn kafka_has_the_messages_of_an_unbroken_run_once_repeats_are_dropped() {
     // Slow answers widen the moment in which a kill leaves messages to be sent again.
     (1..=3).for_each(|broker| cluster.broker_round_trip_time(broker, ms(10)).unwrap());
     let url = format!("kafka://{}", cluster.bootstrap_servers().split(',').next().unwrap());
+    // Longer than the timeout, so that the job restarts.
     let outage = || {
         (1..=3).for_each(|broker| cluster.broker_down(broker).unwrap());
-        std::thread::sleep(ms(500));
+        std::thread::sleep(ms(2000));
         (1..=3).for_each(|broker| cluster.broker_up(broker).unwrap());
         let errors = [
             RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS,

@@ -169,7 +169,7 @@ fn a_source_waits_out_errors_and_outages_even_at_its_start() {
     broker.faults().broker_down(1).unwrap();
     let (job, events) = record_events(patient());
     let failures = || events.lock().unwrap().iter().filter(|it| matches!(it, JobEvent::Failed(_))).count();
-    let source = broker.kafka().timeout(ms(500)).read_json("events").discovery_interval(ms(50));
+    let source = broker.kafka().timeout(ms(1000)).read_json("events").discovery_interval(ms(50));
     let (running, numbers) = start(job, source);
     wait_until(|| failures() > 0);
     let errors = [Code::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION, Code::RD_KAFKA_RESP_ERR__TRANSPORT];
@@ -275,7 +275,7 @@ fn a_sink_whose_brokers_stay_down_fails_for_the_supervisor_to_retry() {
     let broker = Broker::mock(1);
     broker.faults().broker_down(1).unwrap();
     let job = Job::new("down");
-    job.collection([1]).write_to(broker.kafka().timeout(ms(200)).write_json("events"));
+    job.collection([1]).write_to(broker.kafka().timeout(ms(1000)).write_json("events"));
     assert_eq!(job.run().unwrap_err().kind(), ErrorKind::Connector);
 }
 

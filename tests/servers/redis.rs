@@ -71,6 +71,8 @@ fn a_stream_is_read_from_the_latest_entry_or_a_time_and_through_a_crash() {
     let running = job.start().unwrap();
     wait_until(is_reading);
     add(400);
+    // With this much to load, the job also meets a server that answers and is not ready.
+    ask::<()>(("EVAL", "for n = 1, 300000 do redis.call('INCR', 'ballast') end", 0));
     REDIS.crash();
     add(500);
     wait_until(|| numbers.len() == 2);

@@ -64,9 +64,9 @@ impl Kafka {
         Ok(kafka)
     }
 
-    /// How long the brokers may fail to answer before the attempt fails: 30 s by default.
+    /// How long the brokers may fail to answer before the attempt fails: 30 s by default, and 1 s at least.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.clamp(Duration::from_millis(100), Duration::from_secs(86_400)), ..self }
+        Self { timeout: timeout.clamp(Duration::from_secs(1), Duration::from_secs(86_400)), ..self }
     }
 
     /// A source of a topic whose values are JSON.

@@ -38,10 +38,11 @@ impl fmt::Debug for Redis {
 }
 
 fn classify(error: RedisError) -> Error {
-    let message = error.to_string();
-    let is_passing =
-        error.code().is_some_and(|code| PASSING.contains(&code)) || message.contains("max number of clients");
-    fault((error.is_io_error() || is_passing) && !blames_certificate(&message), message)
+    let (message, is_link) = (error.to_string(), error.is_io_error());
+    // A transaction has an error for each of its commands.
+    let refusals = error.into_server_errors().unwrap_or_default();
+    let is_passing = refusals.iter().any(|(_, refusal)| PASSING.contains(&refusal.code()));
+    fault((is_link || is_passing || message.contains("max number of clients")) && !blames_certificate(&message), message)
 }
 
 impl Connect for Connection {
