@@ -25,6 +25,8 @@ pub use api::stream::Stream;
 pub use api::time::{AnyOrder, MaxDelay, WatermarkStrategy};
 pub use api::transform::Emitter;
 pub use api::windowed::WindowedStream;
+#[cfg(feature = "cluster")]
+pub use config::Cluster;
 pub use config::{CheckpointMode, ExponentialDelay, FlinkConfig, Restart};
 pub use connectors::format::csv::Csv;
 pub use connectors::format::json::JsonLines;

@@ -44,3 +44,7 @@ pub mod redis {}
 #[cfg(feature = "kafka")]
 #[doc = include_str!("../docs/kafka.md")]
 pub mod kafka {}
+
+#[cfg(feature = "cluster")]
+#[doc = include_str!("../docs/cluster.md")]
+pub mod cluster {}

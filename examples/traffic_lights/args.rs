@@ -7,6 +7,8 @@ use clap::{Parser, ValueEnum};
 use greenwave::prelude::*;
 use greenwave::{DateOrder, WatermarkStrategy, parse_duration};
 
+use crate::membership::Membership;
+
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// Counts cars per sensor per window of time.
@@ -76,6 +78,9 @@ pub struct Args {
     /// When resuming, whether standard input is the same rows again or only new ones
     #[arg(long, value_name = "ROWS")]
     resume_stdin: Option<Rows>,
+
+    #[command(flatten)]
+    pub membership: Membership,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -2,6 +2,7 @@
 
 mod args;
 mod job;
+mod membership;
 mod screen;
 
 use std::error::Error as _;
@@ -48,7 +49,7 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<(), BoxError> {
-    let job = Job::new("traffic");
+    let job = args.membership.apply(Job::new("traffic"))?;
     let job = args.parallelism.into_iter().fold(job, Job::parallelism);
     let job = args.state_dir.iter().fold(job, Job::state_dir);
     let job = args.checkpoint_interval.into_iter().fold(job, Job::checkpoint_interval);
@@ -92,7 +93,8 @@ fn run(args: &Args) -> Result<(), BoxError> {
     handle.get_or_init(|| running.handle());
     let report = screen::while_waiting(progress, args.waits_for_end_of_stdin(), || running.wait())?;
 
-    if args.uses_sample() {
+    // The results are put in order, which the first process does.
+    if args.uses_sample() && args.membership.process == 0 {
         screen::show_grid(&Vec::from_iter(grid.try_iter()))?;
     }
     if interrupted.get().is_some() && report.ending == Ending::Finished {

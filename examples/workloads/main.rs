@@ -2,6 +2,8 @@
 
 mod batch;
 mod input;
+#[path = "../traffic_lights/membership.rs"]
+mod membership;
 mod tally;
 
 use std::path::PathBuf;
@@ -58,6 +60,8 @@ struct Args {
     /// For the batch jobs, in MiB.
     #[arg(long, default_value_t = 1024)]
     memory_budget: u32,
+    #[command(flatten)]
+    membership: membership::Membership,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -73,7 +77,7 @@ fn joined((order, payment): &(Event, Event)) -> [u64; 5] {
 
 /// Runs the workload, and gives the digests of its results, added up.
 fn run(args: &Args) -> greenwave::Result<Vec<(u64, u64)>> {
-    let job = Job::new("workload").parallelism(args.parallelism);
+    let job = args.membership.apply(Job::new("workload").parallelism(args.parallelism))?;
     let job = args.checkpoint_interval.into_iter().fold(job, Job::checkpoint_interval);
     let job = args.state_dir.iter().fold(job, Job::state_dir);
     let batch = BatchJob::new("workload")

@@ -113,6 +113,13 @@ impl Job {
         self
     }
 
+    /// Runs the job as one of several processes, each with this job's parallelism.
+    #[cfg(feature = "cluster")]
+    pub fn cluster(mut self, cluster: crate::Cluster) -> Self {
+        self.options.cluster = Some(cluster);
+        self
+    }
+
     /// Takes defaults from a Flink configuration. Whatever is set in code wins.
     pub fn config(self, config: FlinkConfig) -> Self {
         Self { config, ..self }

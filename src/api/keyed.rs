@@ -36,13 +36,13 @@ pub struct KeyedStream<K: Key, T> {
 impl<K: Key, T: Send + 'static> KeyedStream<K, T> {
     pub(super) fn new(stream: Stream<T>, selector: Arc<dyn KeySelector<T, K>>) -> Self
     where
-        T: Clone,
+        T: Data,
     {
         let is_broadcast = stream.inputs.iter().any(|input| matches!(input.route, Route::Broadcast));
         let stream = if is_broadcast { stream.map(|record| record) } else { stream };
         let router = Arc::clone(&selector);
         let route = Route::Keyed(Arc::new(move |batch, shard| router.owners(batch.records(), shard)));
-        let Stream { graph, mut inputs, .. } = stream.routed(&route);
+        let Stream { graph, mut inputs, .. } = stream.wired().routed(&route);
         inputs.iter_mut().for_each(|input| input.scatter = scatter::by_cloning::<T>);
         Self { graph, inputs, selector, is_single: false, time_to_live: None }
     }

@@ -12,7 +12,7 @@ use crate::operators::key::{Computed, Field};
 use crate::operators::process::SideOutput;
 use crate::operators::{BAD, LATE, OUTLIERS, SidePort};
 use crate::record::{AnyBatch, BadRecord, Data, Either, Key};
-use crate::runtime::plan::{Input, Node, NodeId, Role, Route};
+use crate::runtime::plan::{Input, Node, NodeId, Role, Route, Wire};
 use crate::window::assigner::Layout;
 
 /// Records of one type, on their way from sources to sinks.
@@ -152,7 +152,8 @@ impl<T: Send + 'static> Stream<T> {
         ))
     }
 
-    /// Deals the records out in turn to all the instances of the next step.
+    /// Deals the records out in turn to all the instances of the next step. In a cluster, they stay
+    /// in their process.
     pub fn rebalance(self) -> Self {
         self.routed(&Route::Rebalance)
     }
@@ -160,10 +161,20 @@ impl<T: Send + 'static> Stream<T> {
     /// Sends every record to every instance of the next step.
     pub fn broadcast(self) -> Self
     where
-        T: Clone,
+        T: Data,
     {
         self.allow_copies();
-        self.routed(&Route::Broadcast)
+        self.wired().routed(&Route::Broadcast)
+    }
+
+    /// Lets the records go to instances in other processes.
+    pub(super) fn wired(mut self) -> Self
+    where
+        T: Data,
+    {
+        // A channel that converts its records was wired for the type that it is given.
+        self.inputs.iter_mut().for_each(|input| input.wire = input.wire.or(Some(Wire::of::<T>())));
+        self
     }
 
     pub(super) fn routed(mut self, route: &Route) -> Self {

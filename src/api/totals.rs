@@ -8,13 +8,21 @@ use super::windowed::WindowedStream;
 use crate::operators::aggregate::{Aggregate, Count, Sum, Summable};
 use crate::operators::total::{Merged, Partial, Total};
 use crate::record::Data;
-use crate::runtime::plan::{Input, Node, Role};
+use crate::runtime::plan::{Input, Node, Role, Wire};
 use crate::window::assigner::WindowAssigner;
 
 impl<T: Send + 'static> Stream<T> {
     /// One result for all the records, when the input ends.
     #[track_caller]
-    pub fn aggregate<A: Aggregate<T>>(self, aggregate: A) -> Stream<A::Output> {
+    pub fn aggregate<A: Aggregate<T>>(self, aggregate: A) -> Stream<A::Output>
+    where
+        T: Data,
+    {
+        self.wired().total(aggregate)
+    }
+
+    #[track_caller]
+    fn total<A: Aggregate<T>>(self, aggregate: A) -> Stream<A::Output> {
         let (name, aggregate) = (aggregate.name(), Arc::new(aggregate));
         if !A::COMMUTATIVE {
             return self.into_node(Node { is_single: true, ..total::<T, _>(aggregate, true, name) });
@@ -23,7 +31,10 @@ impl<T: Send + 'static> Stream<T> {
             total::<T, _>(Arc::new(Partial(Arc::clone(&aggregate))), false, format!("a partial {name}"));
         let merged = total(Arc::new(Merged(aggregate, PhantomData)), true, name);
         let id = self.graph.add_with_helper(Node { inputs: self.inputs, ..partial }, |partial| Node {
-            inputs: vec![Input::new::<A::Accumulator>(partial, 0)],
+            inputs: vec![Input {
+                wire: Some(Wire::of::<A::Accumulator>()),
+                ..Input::new::<A::Accumulator>(partial, 0)
+            }],
             is_single: true,
             ..merged
         });
@@ -33,13 +44,13 @@ impl<T: Send + 'static> Stream<T> {
     /// The number of records, when the input ends.
     #[track_caller]
     pub fn count(self) -> Stream<u64> {
-        self.aggregate(Count)
+        self.total(Count)
     }
 
     /// The sum of a number from each record, when the input ends.
     #[track_caller]
     pub fn sum<N: Summable>(self, value_of: impl Fn(&T) -> N + Send + Sync + 'static) -> Stream<N> {
-        self.aggregate(Sum(value_of))
+        self.total(Sum(value_of))
     }
 
     /// Windows over all the records together. Their key is `()`.

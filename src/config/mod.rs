@@ -1,5 +1,7 @@
 //! How a job is set up, in code or in a Flink configuration file.
 
+#[cfg(feature = "cluster")]
+mod cluster;
 mod flink;
 mod restart;
 mod yaml;
@@ -7,6 +9,8 @@ mod yaml;
 use std::path::PathBuf;
 use std::time::Duration;
 
+#[cfg(feature = "cluster")]
+pub use cluster::Cluster;
 pub use flink::FlinkConfig;
 pub(crate) use restart::RestartHistory;
 pub use restart::{ExponentialDelay, Restart};
@@ -59,6 +63,8 @@ pub(crate) struct Options {
     pub start_from: StartFrom,
     pub discarded_state: Vec<String>,
     pub clock: Clock,
+    #[cfg(feature = "cluster")]
+    pub cluster: Option<Cluster>,
 }
 
 /// The settings that a job runs with.
@@ -78,6 +84,8 @@ pub(crate) struct Settings {
     pub start_from: StartFrom,
     pub discarded_state: Vec<String>,
     pub clock: Clock,
+    #[cfg(feature = "cluster")]
+    pub cluster: Option<Cluster>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -125,9 +133,19 @@ impl Settings {
             start_from: code.start_from,
             discarded_state: code.discarded_state,
             clock: code.clock,
+            #[cfg(feature = "cluster")]
+            cluster: code.cluster,
         };
         check_parallelism(settings.parallelism)?;
         settings.restart.check()?;
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = &settings.cluster {
+            cluster.check()?;
+            let total = settings.parallelism * cluster.addresses.len();
+            check_parallelism(total).map_err(|error| error.context("over all the processes"))?;
+            let rule = "a cluster cannot go back to an older checkpoint; start it from a savepoint";
+            require(!matches!(settings.start_from, StartFrom::Checkpoint(_)), rule)?;
+        }
         require(
             settings.batch_size.is_none_or(|size| (1..=1 << 20).contains(&size)),
             "the batch size must be from 1 to 1,048,576",
@@ -144,6 +162,15 @@ impl Settings {
     /// Whether state outlives the process.
     pub fn is_durable(&self) -> bool {
         self.state_dir.is_some()
+    }
+
+    /// In a cluster: the number of this process, and how many there are.
+    pub fn membership(&self) -> Option<(usize, usize)> {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = &self.cluster {
+            return Some((cluster.process, cluster.addresses.len()));
+        }
+        None
     }
 
     pub fn max_batch<T>(&self) -> usize {

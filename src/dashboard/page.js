@@ -5,7 +5,7 @@
 /**
  * @typedef {{secs: number, nanos: number}} Duration
  * @typedef {{rate_in: number, rate_out: number, busy: number, blocked: number, mailbox_fill: number,
- *   watermark: string | null, keys: number, late: number}} Shard
+ *   watermark: string | null, keys: number, late: number, process: number}} Shard
  * @typedef {{step: {label: string, is_sink: boolean, inputs: [number, string][]}, shards: Shard[]}} Operator
  * @typedef {{at: string, rate_in: number, rate_out: number, watermark: string | null}} Point
  * @typedef {{name: string, phase: string, checkpoints: number, restarts: number, operators: Operator[], trend: Point[],
@@ -124,9 +124,11 @@ const show = (status, findings) => {
   drawGraph(status);
   drawChart("throughput", trend, { blue: (point) => point.rate_in, free: (point) => point.rate_out }, short, [0]);
   drawChart("watermark", trend, { blue: (point) => Date.parse(point.watermark ?? "") }, clock, []);
+  const isCluster = status.operators.some(({ shards }) => shards.some((it) => it.process > 0));
   fillTable("shards", ["Step", "Shard", "In/s", "Out/s", "Busy", "Blocked", "Mailbox", "Keys", "Late", "Watermark"],
     status.operators.flatMap(({ step, shards }) => shards.map((it, index) => [
-      index ? "" : step.label, String(index), short(it.rate_in), short(it.rate_out), percent(it.busy), percent(it.blocked),
+      index ? "" : step.label, isCluster ? `${index} in process ${it.process}` : String(index),
+      short(it.rate_in), short(it.rate_out), percent(it.busy), percent(it.blocked),
       percent(it.mailbox_fill), short(it.keys), short(it.late), it.watermark ?? "",
     ])));
   fillTable("checkpoints", ["Number", "Done", "Took"], status.recent_checkpoints.slice(-5).reverse().map(({ checkpoint, at, took }) =>

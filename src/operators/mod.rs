@@ -145,8 +145,12 @@ impl Newest {
         self.0.fetch_max(time, Ordering::Relaxed);
     }
 
+    pub fn get(&self) -> Millis {
+        self.0.load(Ordering::Relaxed)
+    }
+
     pub fn of(all: &[Arc<Self>]) -> Millis {
-        all.iter().map(|newest| newest.0.load(Ordering::Relaxed)).max().unwrap_or(START_OF_TIME)
+        all.iter().map(|newest| newest.get()).max().unwrap_or(START_OF_TIME)
     }
 }
 

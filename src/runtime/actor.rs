@@ -6,10 +6,10 @@ use std::task::Wake;
 use std::time::{Duration, Instant};
 
 use actix::fut::wrap_future;
-use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Recipient, SpawnHandle};
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle};
 
 use super::inbox::{Arrival, Inbox};
-use super::link::{Command, Cut, Link, Mail};
+use super::link::{Address, Command, Cut, Item, Link, Mail};
 use super::outbox::Outbox;
 use super::task::{Step, Task};
 use super::threads::Presence;
@@ -23,12 +23,12 @@ const LONGEST_SLEEP: Millis = 60_000;
 
 /// Wakes an actor from any thread, with at most one message in its mailbox.
 pub struct Doorbell {
-    actor: Recipient<Mail>,
+    actor: Address,
     is_ringing: AtomicBool,
 }
 
 impl Doorbell {
-    pub fn new(actor: Recipient<Mail>) -> Arc<Self> {
+    pub fn new(actor: Address) -> Arc<Self> {
         Arc::new(Self { actor, is_ringing: AtomicBool::new(false) })
     }
 }
@@ -40,7 +40,7 @@ impl Wake for Doorbell {
 
     fn wake_by_ref(self: &Arc<Self>) {
         if !self.is_ringing.swap(true, Ordering::AcqRel) {
-            self.actor.do_send(Mail::Wake);
+            self.actor.send(Mail::Wake);
         }
     }
 }
@@ -53,7 +53,7 @@ pub struct Wiring {
     pub doorbell: Arc<Doorbell>,
     pub clock: Clock,
     /// The instances whose watermarks follow the clock, and so must be asked for.
-    pub stampers: Vec<Recipient<Mail>>,
+    pub stampers: Vec<Address>,
 }
 
 /// The part of the actor that holds users' values.
@@ -69,6 +69,7 @@ impl Instance {
         let Wiring { inbox, outbox, doorbell, .. } = &mut self.wiring;
         match mail {
             Mail::Item { channel, item } => inbox.push(channel, item.open()),
+            Mail::Parcel { channel, decode } => inbox.push(channel, Item::Batch(decode()?)),
             Mail::Credit { channel } => outbox.return_credit(channel),
             Mail::Spent(records) => drop(records.open()),
             Mail::Ask(question) => self.task.operator().map_or((), question.open()),
@@ -155,7 +156,7 @@ impl Instance {
             self.task.watermark_due().filter(|&due| self.demanded.is_none_or(|demanded| due < demanded))
         {
             self.demanded = Some(due);
-            stampers.iter().for_each(|stamper| stamper.do_send(Mail::Command(Command::Demand(due))));
+            stampers.iter().for_each(|stamper| stamper.send(Mail::Command(Command::Demand(due))));
         }
     }
 }

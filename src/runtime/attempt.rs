@@ -1,19 +1,20 @@
 //! One execution of a job: its arbiters, its actors and the channels between them.
 
+use std::iter::repeat;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use actix::dev::channel::{AddressReceiver, channel};
+use actix::dev::channel::channel;
 use actix::{Addr, Arbiter, Context, Recipient};
 
 use super::actor::{Doorbell, OperatorActor, Wiring};
 use super::inbox::Inbox;
 use super::layout::Layout;
-use super::link::{Command, Link, Mail, Notice};
+use super::link::{Address, Command, Distance, Link, Mail, Notice};
 use super::outbox::Outbox;
 use super::pacing::{Pacing, Rate};
-use super::plan::{NodeId, Role, Route};
+use super::plan::{NodeId, Role, Wire};
 use super::restore::Restored;
 use super::task::Workplace;
 use super::threads::Threads;
@@ -31,6 +32,33 @@ pub struct Blueprint {
     pub spill_dir: Option<PathBuf>,
 }
 
+/// The way to the other processes of a cluster.
+pub trait Network {
+    /// For a channel, `records` has the node and the input that it belongs to, and who hears of an error.
+    fn address(
+        &self,
+        process: usize,
+        instance: usize,
+        records: Option<((NodeId, usize), Wire, Link)>,
+    ) -> Address;
+
+    /// Is to be called when a partition's watermark has moved.
+    fn on_progress(&self) -> Arc<dyn Fn() + Send + Sync>;
+
+    /// The mailboxes are there.
+    fn attach(&self, layout: &Layout, meters: &Meters);
+}
+
+/// What sets one attempt apart from the others.
+pub struct Occasion<'a> {
+    pub number: u32,
+    /// Checkpoints after this one belong to the attempt.
+    pub settled: u64,
+    /// For the routing of keys.
+    pub seed: u64,
+    pub network: Option<&'a dyn Network>,
+}
+
 pub struct Attempt {
     pub arbiters: Vec<Arbiter>,
     /// Holding its addresses keeps every mailbox open until the attempt is over.
@@ -39,34 +67,48 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// Starts every actor. Checkpoints after `settled` belong to this attempt.
+    /// Starts the actors of this process.
     pub fn launch(
         job: &Blueprint,
         restored: &Restored,
-        number: u32,
-        settled: u64,
+        occasion: Occasion<'_>,
         supervisor: Recipient<Notice>,
     ) -> Self {
-        let layout = &job.layout;
-        let mailbox = |_| {
-            let (sender, receiver) = channel::<OperatorActor>(0);
-            (Addr::new(sender).recipient(), receiver)
+        let (layout, Occasion { number, settled, seed, network }) = (&job.layout, occasion);
+        let mailbox = |instance| match network.filter(|_| !layout.is_local(instance)) {
+            Some(network) => {
+                let process = (instance - layout.place_of(instance).first_instance) % layout.processes;
+                (network.address(process, instance, None), None)
+            }
+            None => {
+                let (sender, receiver) = channel::<OperatorActor>(0);
+                (Address::Local(Addr::new(sender).recipient()), Some(receiver))
+            }
         };
-        let (actors, mailboxes): (Vec<Recipient<Mail>>, Vec<AddressReceiver<_>>) =
-            (0..layout.instances()).map(mailbox).unzip();
+        let (actors, mailboxes): (Vec<_>, Vec<_>) = (0..layout.instances()).map(mailbox).unzip();
         let widest = layout.places.iter().map(|place| place.parallelism).max().unwrap_or(1);
         let attempt = Self {
-            arbiters: (0..widest).map(|_| Arbiter::new()).collect(),
-            meters: Meters::new(layout, restored.counts, actors),
+            arbiters: (0..widest.div_ceil(layout.processes)).map(|_| Arbiter::new()).collect(),
+            meters: Meters::new(layout, restored.counts, actors, seed),
             halted: Arc::default(),
         };
-        let builder = Builder { job, restored, meters: &attempt.meters };
+        network.iter().for_each(|network| network.attach(layout, &attempt.meters));
+        let link = |instance| Link {
+            supervisor: supervisor.clone(),
+            attempt: number,
+            instance,
+            label: layout.place_of(instance).label.as_str().into(),
+            counters: Arc::clone(&attempt.meters.counters[instance]),
+            gauges: Arc::clone(&attempt.meters.gauges[instance]),
+            halted: Arc::clone(&attempt.halted),
+        };
+        let builder = Builder { job, restored, meters: &attempt.meters, network };
 
-        let mut parts = builder.connect(&attempt.meters.actors, settled).into_iter().zip(mailboxes);
+        let mut parts = builder.connect(settled, link).into_iter().zip(mailboxes);
         for (node, place) in layout.places.iter().enumerate() {
             let role = &layout.plan.nodes[node].role;
             let rate = if let Role::Source(_, Some(rate)) = role {
-                Some(Arc::new(Mutex::new(Rate::new(*rate))))
+                Some(Arc::new(Mutex::new(Rate::new(*rate / place.parallelism.min(layout.processes) as f64))))
             } else {
                 None
             };
@@ -76,23 +118,18 @@ impl Attempt {
                 .filter(|&&stamper| stamper != node && layout.places[stamper].follows_clock);
             let stampers: Vec<_> =
                 asks.flat_map(|&it| &attempt.meters.actors[layout.instances_of(it)]).cloned().collect();
-            for (index, ((inbox, outbox), mailbox)) in (0..place.parallelism).zip(&mut parts) {
-                let instance = place.first_instance + index;
-                let link = Link {
-                    supervisor: supervisor.clone(),
-                    attempt: number,
-                    instance,
-                    label: place.label.as_str().into(),
-                    counters: Arc::clone(&attempt.meters.counters[instance]),
-                    gauges: Arc::clone(&attempt.meters.gauges[instance]),
-                    halted: Arc::clone(&attempt.halted),
-                };
+            for (index, ((mut inbox, outbox), mailbox)) in (0..place.parallelism).zip(&mut parts) {
+                let (instance, Some(mailbox)) = (place.first_instance + index, mailbox) else { continue };
+                if !matches!(role, Role::Source(..)) {
+                    inbox.end_if_unconnected();
+                }
+                let link = link(instance);
                 let doorbell = Doorbell::new(attempt.meters.actors[instance].clone());
                 let workplace = builder.workplace(node, index, link.clone(), &doorbell, rate.clone());
                 let (clock, stampers) = (job.settings.clock.clone(), stampers.clone());
                 let wiring = Wiring { inbox, outbox, link, doorbell, clock, stampers };
                 let (role, presence) = (role.clone(), job.threads.presence());
-                attempt.arbiters[index].spawn_fn(move || {
+                attempt.arbiters[index / layout.processes].spawn_fn(move || {
                     let actor = OperatorActor::new(wiring, presence, move || match role {
                         Role::Source(source, _) => source.build(workplace),
                         Role::Operator(build) => build(workplace),
@@ -106,7 +143,7 @@ impl Attempt {
     }
 
     pub fn send(&self, instances: impl Iterator<Item = usize>, mail: impl Fn() -> Mail) {
-        instances.for_each(|instance| self.meters.actors[instance].do_send(mail()));
+        instances.for_each(|instance| self.meters.actors[instance].send(mail()));
     }
 
     pub fn command(&self, instances: impl Iterator<Item = usize>, command: Command) {
@@ -124,37 +161,47 @@ struct Builder<'a> {
     job: &'a Blueprint,
     restored: &'a Restored,
     meters: &'a Meters,
+    network: Option<&'a dyn Network>,
 }
 
 impl Builder<'_> {
     fn shard(&self, node: NodeId, index: usize) -> Shard {
-        Shard { index, count: self.job.layout.places[node].parallelism, hasher: self.meters.hasher.clone() }
+        let (count, holders) = (self.job.layout.places[node].parallelism, self.restored.holders);
+        Shard { index, count, holders, hasher: self.meters.hasher.clone() }
     }
 
-    fn connect(&self, actors: &[Recipient<Mail>], settled: u64) -> Vec<(Inbox, Outbox)> {
-        let layout = &self.job.layout;
+    /// Every process numbers the channels alike, and uses the ends of its own instances.
+    fn connect(&self, settled: u64, link: impl Fn(usize) -> Link) -> Vec<(Inbox, Outbox)> {
+        let (layout, actors) = (&self.job.layout, &self.meters.actors);
         let mode = self.job.settings.checkpoints.map(|checkpoints| checkpoints.mode).unwrap_or_default();
         let mut ends: Vec<_> =
             actors.iter().map(|_| (Inbox::new(mode, settled), Outbox::default())).collect();
-        for (node, input) in layout
-            .plan
-            .nodes
-            .iter()
-            .enumerate()
-            .flat_map(|(id, it)| it.inputs.iter().map(move |input| (id, input)))
+        let nodes = layout.plan.nodes.iter().enumerate();
+        for (node, (number, input)) in nodes.flat_map(|(id, it)| repeat(id).zip(it.inputs.iter().enumerate()))
         {
             let mut duplicators = layout.plan.nodes[input.from].duplicators.iter();
             let duplicate =
                 duplicators.find(|(port, _)| *port == input.port).map(|(_, duplicate)| *duplicate);
+            let all = layout.instances_of(node);
             for (index, sender) in layout.instances_of(input.from).enumerate() {
-                let all = layout.instances_of(node);
-                let next = all.start + index % all.len();
-                for receiver in if matches!(input.route, Route::Forward) { next..next + 1 } else { all } {
-                    let crosses_threads = receiver - layout.places[node].first_instance != index;
+                for other in layout.receivers(input, index, all.len()) {
+                    let (receiver, process) = (all.start + other, other % layout.processes);
+                    let distance = match process == index % layout.processes {
+                        true if other == index => Distance::SameThread,
+                        true => Distance::OtherThread,
+                        false => Distance::OtherProcess(all.len()),
+                    };
+                    let address = match (self.network, input.wire) {
+                        (Some(network), Some(wire))
+                            if process != layout.process && layout.is_local(sender) =>
+                        {
+                            network.address(process, receiver, Some(((node, number), wire, link(sender))))
+                        }
+                        _ => actors[receiver].clone(),
+                    };
                     let incoming = ends[receiver].0.next_channel();
-                    let outgoing =
-                        ends[sender].1.add_channel(actors[receiver].clone(), incoming, crosses_threads);
-                    ends[receiver].0.add_channel(actors[sender].clone(), outgoing, input, crosses_threads);
+                    let outgoing = ends[sender].1.add_channel(address, incoming, distance);
+                    ends[receiver].0.add_channel(actors[sender].clone(), outgoing, input, distance);
                 }
                 let carries_partitions = layout.places[node].partitions.is_some();
                 ends[sender].1.add_edge(
@@ -212,10 +259,11 @@ impl Builder<'_> {
         layout.places.iter().find(|source| source.paced_by == Some(node))?;
         let is_paced_here: Vec<bool> =
             layout.partitions.iter().map(|it| layout.places[it.0].paced_by == Some(node)).collect();
-        let holds = Arc::clone(&self.meters.holds);
+        let (holds, on_progress) = (Arc::clone(&self.meters.holds), self.network.map(Network::on_progress));
         Some(Arc::new(move |partition, watermark| {
             if is_paced_here[partition as usize] {
                 holds.set(partition, watermark);
+                on_progress.iter().for_each(|tell_others| tell_others());
             }
         }))
     }
@@ -238,6 +286,7 @@ impl Builder<'_> {
         Pacing {
             holds: Arc::clone(&self.meters.holds),
             peers: peers.map(|(id, _): (PartitionId, _)| id).collect(),
+            has_remote_peers: layout.processes > 1,
             max_drift,
             rate,
             timeouts: place.timeouts.clone(),

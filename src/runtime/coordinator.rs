@@ -35,12 +35,15 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(instances: usize, restored: Counts, next_body: u64) -> Self {
+    /// The instances of other processes count as finished, with no state.
+    pub fn new(layout: &Layout, restored: Counts, next_body: u64) -> Self {
         Self {
-            latest: vec![Reported::default(); instances],
-            outcomes: vec![None; instances],
+            latest: vec![Reported::default(); layout.instances()],
+            outcomes: (0..layout.instances())
+                .map(|it| (!layout.is_local(it)).then_some(Outcome::Finished))
+                .collect(),
             round: None,
-            restored,
+            restored: if layout.process == 0 { restored } else { Counts::default() },
             next_body,
         }
     }
@@ -113,7 +116,7 @@ impl Coordinator {
             })
         };
         let operators = (0..layout.places.len()).filter_map(operator).collect();
-        let snapshot = Snapshot { checkpoint, outcome, origin, counts, operators };
+        let snapshot = Snapshot { checkpoint, outcome, origin, counts, operators, share: None };
         // From here the store has the bytes. If it fails, so does the attempt.
         let stored: foldhash::HashSet<u64> = snapshot.bodies().map(|body| body.id).collect();
         let bodies = self.latest.iter_mut().flat_map(|latest| &mut latest.state.bodies);

@@ -137,7 +137,7 @@ impl JobHandle {
             let before = lock(&self.board).meters.clone();
             let polls = || before.gauges.iter().map(|gauges| gauges.polls.get()).sum::<u64>();
             let polls_before = polls();
-            before.actors.iter().for_each(|actor| actor.do_send(Mail::Wake));
+            before.actors.iter().for_each(|actor| actor.send(Mail::Wake));
             self.checkpoint().wait()?;
             let is_same_attempt = Arc::ptr_eq(&before.holds, &lock(&self.board).meters.holds);
             let is_quiet = is_same_attempt

@@ -3,9 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use actix::Recipient;
-
-use super::link::{Cut, Item, Mail, Sealed};
+use super::link::{Address, Cut, Distance, Item, Mail, Sealed};
 use super::plan::Input;
 use crate::config::CheckpointMode;
 use crate::record::{AnyBatch, Home, Signal};
@@ -13,7 +11,7 @@ use crate::state::Outcome;
 use crate::time::{END_OF_TIME, Frontier, Millis, START_OF_TIME};
 
 struct Channel {
-    sender: Recipient<Mail>,
+    sender: Address,
     /// The sender's number for this channel.
     number: usize,
     convert: Option<fn(AnyBatch) -> AnyBatch>,
@@ -74,16 +72,10 @@ impl Inbox {
         self.channels.len()
     }
 
-    pub fn add_channel(
-        &mut self,
-        sender: Recipient<Mail>,
-        number: usize,
-        input: &Input,
-        crosses_threads: bool,
-    ) {
+    pub fn add_channel(&mut self, sender: Address, number: usize, input: &Input, distance: Distance) {
         let maker = sender.clone();
-        let home = crosses_threads
-            .then(|| Arc::new(move |spent| maker.do_send(Mail::Spent(Sealed::new(spent)))) as Home);
+        let home = (distance == Distance::OtherThread)
+            .then(|| Arc::new(move |spent| maker.send(Mail::Spent(Sealed::new(spent)))) as Home);
         let (convert, holds_time, queue) = (input.convert, input.holds_time, VecDeque::new());
         self.channels.push(Channel {
             sender,
@@ -96,8 +88,22 @@ impl Inbox {
             has_ended: false,
         });
         self.open_channels += 1;
-        self.capacity += super::outbox::credits(crosses_threads);
+        self.capacity += distance.credits();
         self.frontier.add_input(holds_time);
+    }
+
+    /// For an instance whose senders are all in other processes, and keep their records there.
+    pub fn end_if_unconnected(&mut self) {
+        if self.channels.is_empty() {
+            self.add_channel(
+                Address::Remote(Arc::new(drop)),
+                0,
+                &Input::new::<()>(0, 0),
+                Distance::SameThread,
+            );
+            self.push(0, Item::Batch(AnyBatch::of_marks([END_OF_TIME])));
+            self.push(0, Item::End);
+        }
     }
 
     pub fn push(&mut self, channel: usize, item: Item) {
@@ -140,7 +146,7 @@ impl Inbox {
                 Item::Batch(batch) => {
                     (self.queued, self.received) =
                         (self.queued - 1, self.received + batch.record_count() as u64);
-                    channel.sender.do_send(Mail::Credit { channel: channel.number });
+                    channel.sender.send(Mail::Credit { channel: channel.number });
                     let mut batch = channel.convert.into_iter().fold(batch, |batch, convert| convert(batch));
                     batch.home = batch.home.or_else(|| channel.home.clone());
                     self.merge_marks(index, &mut batch);

@@ -21,7 +21,7 @@ use super::threads::Threads;
 use super::view::board::Board;
 use crate::config::{Settings, StartFrom};
 use crate::error::{Error, ErrorKind, Result, contain};
-use crate::state::{Snapshot, Store, folder_of, savepoint};
+use crate::state::{Share, Snapshot, Store, folder_of, savepoint};
 
 /// `published` gets the handle before any record moves.
 pub fn start(
@@ -31,9 +31,11 @@ pub fn start(
     published: &OnceLock<JobHandle>,
 ) -> Result<Running> {
     super::layout::check_shape(&mut plan)?;
-    let open = |retained| Store::open(settings.state_dir.as_deref(), retained);
+    // In a cluster, the newest checkpoint may be one that the others lack.
+    let least_retained = if settings.membership().is_some() { 2 } else { 1 };
+    let open = |retained: usize| Store::open(settings.state_dir.as_deref(), retained.max(least_retained));
     let mut store = settings.checkpoints.map(|checkpoints| open(checkpoints.retained)).transpose()?;
-    let first = store.as_mut().map(|store| first_snapshot(store, &settings.start_from)).transpose()?;
+    let first = store.as_mut().map(|store| first_snapshot(store, &settings)).transpose()?;
     let (snapshot, from_savepoint) = first.unwrap_or_default();
     let origin = snapshot.as_ref().and_then(|snapshot| snapshot.origin);
     let initial = Restored { from_savepoint, ..Restored::deal(snapshot, &plan, &settings.discarded_state)? };
@@ -49,13 +51,19 @@ pub fn start(
     let board = Arc::new(Mutex::new(Board::new(settings.name.clone(), &layout, initial.counts)));
     let recorder = Arc::clone(&board);
     listeners.insert(0, Box::new(move |event| lock(&recorder).record(event)));
+    // Only one process reads an inlet, and the others must not take records for it.
+    let elsewhere = layout.plan.sources().filter(|(node, _)| layout.local_partitions(*node).next().is_none());
+    elsewhere.for_each(|(_, source)| source.origin().close());
+    let threads = Threads::default();
     let charge = Charge {
+        #[cfg(feature = "cluster")]
+        member: super::supervisor::Member::new(&layout, &settings, origin, &threads)?,
         last_checkpoint: initial.checkpoint.max(store.as_ref().and_then(Store::latest)).unwrap_or(0),
         next_body: store.as_ref().map_or(0, Store::next_body_id),
         job: Blueprint {
             layout,
             settings: Arc::new(settings),
-            threads: Threads::default(),
+            threads,
             spill_dir: store.as_ref().map(|store| store.dir().to_owned()),
         },
         initial,
@@ -79,16 +87,19 @@ pub fn start(
 ///
 /// A job that has made progress since it was started from a savepoint or an older checkpoint resumes,
 /// so that the same program can simply be run again after a crash.
-fn first_snapshot(store: &mut Store, start_from: &StartFrom) -> Result<(Option<Snapshot>, bool)> {
-    let latest = store.latest().map(|checkpoint| store.load(checkpoint)).transpose();
+/// A cluster's processes choose among their checkpoints when they meet.
+fn first_snapshot(store: &mut Store, settings: &Settings) -> Result<(Option<Snapshot>, bool)> {
+    let own = store.latest().filter(|_| settings.membership().is_none());
+    let latest = own.map(|checkpoint| store.load(checkpoint)).transpose();
+    Share::check(latest.iter().flatten().find_map(|latest| latest.share), None)?;
     let descends_from =
         |origin| latest.as_ref().is_ok_and(|latest| latest.as_ref().is_some_and(|it| it.origin == origin));
-    match start_from {
+    match &settings.start_from {
         StartFrom::Checkpoint(checkpoint) if !descends_from(Some(*checkpoint)) => {
             Ok((Some(Snapshot { origin: Some(*checkpoint), ..store.load(*checkpoint)? }), false))
         }
         StartFrom::Savepoint(path) => match savepoint::read(path)? {
-            savepoint if store.latest().is_none() => Ok((Some(savepoint), true)),
+            savepoint if own.is_none() => Ok((Some(savepoint), true)),
             savepoint if descends_from(savepoint.origin) || latest.is_err() => Ok((latest?, false)),
             _ => Err(Error::snapshot(format_args!(
                 "the state directory {} holds checkpoints that do not come from the savepoint {}; use a new directory",

@@ -1,10 +1,11 @@
 //! Checks a plan, and works out what follows from it: parallelism, partitions and the use of time.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::plan::{EventStamps, Input, Node, NodeId, Plan, Role, Route, Stamps};
-use super::source::Origin;
+use super::source::{Origin, SourcePlan};
 use crate::config::{Settings, check_parallelism, require};
 use crate::error::{Error, Result};
 use crate::operators::{MarkDetail, Partition};
@@ -16,6 +17,9 @@ pub struct Layout {
     pub places: Vec<Place>,
     /// By partition id: its source, and its name there.
     pub partitions: Vec<(NodeId, String)>,
+    /// Instance `i` of each node is in the process `i % processes`.
+    pub process: usize,
+    pub processes: usize,
 }
 
 #[derive(Default)]
@@ -49,7 +53,8 @@ impl Layout {
         settings: &Settings,
         partitions_of: impl Fn(&dyn Origin, NodeId, usize) -> Result<Vec<String>>,
     ) -> Result<Self> {
-        let mut layout = Self { plan, places: Vec::new(), partitions: Vec::new() };
+        let (process, processes) = settings.membership().unwrap_or((0, 1));
+        let mut layout = Self { plan, places: Vec::new(), partitions: Vec::new(), process, processes };
         for id in 0..layout.plan.nodes.len() {
             let label = layout.plan.label(id);
             let place =
@@ -66,12 +71,62 @@ impl Layout {
 
     /// Asks the sources that discover partitions again. Every node keeps its instances.
     pub fn take_in_new_partitions(&mut self, settings: &Settings) -> Result<()> {
-        let (plan, known) = (std::mem::take(&mut self.plan), &self.partitions);
-        *self = Self::new(plan, settings, |source, node, parallelism| {
-            let names = Vec::from_iter(known.iter().filter(|it| it.0 == node).map(|it| it.1.clone()));
-            if source.discovers_partitions() { source.partitions(parallelism, &names) } else { Ok(names) }
-        })?;
+        let known = Vec::from_iter((0..self.places.len()).map(|node| self.partition_names(node)));
+        self.list_partitions_again(settings, |source, node, parallelism| {
+            match source.discovers_partitions() {
+                true => source.partitions(parallelism, &known[node]),
+                false => Ok(known[node].clone()),
+            }
+        })
+    }
+
+    pub fn list_partitions_again(
+        &mut self,
+        settings: &Settings,
+        partitions_of: impl Fn(&dyn Origin, NodeId, usize) -> Result<Vec<String>>,
+    ) -> Result<()> {
+        // Listing may fail, and the plan must outlive that.
+        let width =
+            |node: NodeId| self.plan.nodes[node].parallelism.unwrap_or(settings.parallelism * self.processes);
+        let list = |(node, source): (_, &Arc<dyn SourcePlan>)| {
+            let names = partitions_of(source.origin(), node, width(node));
+            Ok((node, names.map_err(|error| error.in_operator(&self.places[node].label))?))
+        };
+        let names: HashMap<_, _> = self.plan.sources().map(list).collect::<Result<_>>()?;
+        *self = Self::new(std::mem::take(&mut self.plan), settings, |_, node, _| Ok(names[&node].clone()))?;
         Ok(())
+    }
+
+    pub fn partition_names(&self, source: NodeId) -> Vec<String> {
+        self.partitions.iter().filter(|it| it.0 == source).map(|it| it.1.clone()).collect()
+    }
+
+    /// Those that this process reads.
+    pub fn local_partitions(&self, source: NodeId) -> impl Iterator<Item = PartitionId> {
+        self.places[source]
+            .partitions
+            .iter()
+            .flatten()
+            .skip(self.process)
+            .step_by(self.processes)
+            .flatten()
+            .copied()
+    }
+
+    pub fn is_local(&self, instance: usize) -> bool {
+        (instance - self.place_of(instance).first_instance) % self.processes == self.process
+    }
+
+    /// Which of a node's `count` instances the sender with this index sends to. Records stay in their
+    /// process unless they must leave it.
+    pub fn receivers(&self, input: &Input, sender: usize, count: usize) -> Vec<usize> {
+        let nearby = Vec::from_iter((sender % self.processes..count).step_by(self.processes));
+        match input.route {
+            Route::Forward if nearby.is_empty() => vec![sender % count],
+            Route::Forward => vec![nearby[sender / self.processes % nearby.len()]],
+            Route::Rebalance if !nearby.is_empty() => nearby,
+            _ => (0..count).collect(),
+        }
     }
 
     pub fn instances(&self) -> usize {
@@ -122,12 +177,13 @@ impl Layout {
             !node.is_single || node.parallelism.is_none_or(|it| it == 1),
             "it cannot have more than one instance",
         )?;
-        let wanted = node.parallelism.or(node.is_single.then_some(1));
+        let (wanted, widest) =
+            (node.parallelism.or(node.is_single.then_some(1)), settings.parallelism * self.processes);
         if let Role::Source(source, _) = &node.role {
-            let names = partitions_of(source.origin(), id, wanted.unwrap_or(settings.parallelism))?;
+            let names = partitions_of(source.origin(), id, wanted.unwrap_or(widest))?;
             let parallelism = wanted.unwrap_or(match source.origin().discovers_partitions() {
-                true => settings.parallelism,
-                false => names.len().clamp(1, settings.parallelism),
+                true => widest,
+                false => names.len().clamp(1, widest),
             });
             let ids = (self.partitions.len() as PartitionId..).take(names.len());
             let shares = (0..parallelism).map(|index| ids.clone().skip(index).step_by(parallelism).collect());
@@ -145,7 +201,7 @@ impl Layout {
         let places = &self.places;
         let width = |input: &Input| match input.route {
             Route::Forward => places[input.from].parallelism,
-            _ => settings.parallelism,
+            _ => widest,
         };
         let parallelism = wanted.or(node.inputs.iter().map(width).max()).unwrap_or(1);
         for input in self.plan.nodes[id].inputs.iter_mut().filter(|_| wanted.is_some()) {
@@ -154,6 +210,16 @@ impl Layout {
             }
         }
         let node = &self.plan.nodes[id];
+        // Each process has its own sinks, and an instance for the records that cannot leave it.
+        let is_sink = matches!(node.role, Role::Sink(..));
+        let unwired = node.inputs.iter().filter(|input| input.wire.is_none());
+        let senders = unwired.map(|input| places[input.from].parallelism).max().unwrap_or(1);
+        let least = if is_sink { self.processes } else { senders.min(self.processes) };
+        require(
+            is_sink || !node.is_single || least == 1,
+            "it has one instance, and cannot gather its input in a cluster",
+        )?;
+        let parallelism = parallelism.max(least);
         let timed: Vec<&Place> =
             node.inputs.iter().filter(|it| it.holds_time).map(|it| &places[it.from]).collect();
         let mut place = Place {
@@ -183,7 +249,12 @@ impl Layout {
                 if !share.iter().all(|&partition| seen.insert(partition)) {
                     return None;
                 }
-                shares[index % parallelism].extend(share);
+                let receiver = self.receivers(input, index, parallelism)[0];
+                // News of partitions does not cross between processes.
+                if receiver % self.processes != index % self.processes {
+                    return None;
+                }
+                shares[receiver].extend(share);
             }
         }
         Some(shares)

@@ -52,6 +52,12 @@ pub enum Mail {
         channel: usize,
         item: Sealed<Item>,
     },
+    /// A batch from another process.
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    Parcel {
+        channel: usize,
+        decode: Box<dyn FnOnce() -> Result<AnyBatch, Error> + Send>,
+    },
     Credit {
         channel: usize,
     },
@@ -65,6 +71,44 @@ pub enum Mail {
     /// The checkpoint has timed out, so stop aligning for it.
     Abandon(u64),
     Command(Command),
+}
+
+/// The way to an instance's actor.
+#[derive(Clone)]
+pub enum Address {
+    Local(Recipient<Mail>),
+    Remote(Arc<dyn Fn(Mail) + Send + Sync>),
+}
+
+impl Address {
+    #[inline]
+    pub fn send(&self, mail: Mail) {
+        match self {
+            Self::Local(actor) => actor.do_send(mail),
+            Self::Remote(post) => post(mail),
+        }
+    }
+}
+
+/// What lies between the two ends of a channel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Distance {
+    SameThread,
+    OtherThread,
+    /// With how many instances the sender sends to.
+    OtherProcess(usize),
+}
+
+impl Distance {
+    /// How many batches may be on their way. Within a thread, more would only leave the cache, and
+    /// between processes there must be enough to last a round trip.
+    pub fn credits(self) -> usize {
+        match self {
+            Self::SameThread => 2,
+            Self::OtherThread => 4,
+            Self::OtherProcess(receivers) => (256 / receivers).max(8),
+        }
+    }
 }
 
 /// What a task is told from outside the stream.

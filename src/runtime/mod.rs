@@ -4,6 +4,8 @@
 
 mod actor;
 mod attempt;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod coordinator;
 mod events;
 mod handle;

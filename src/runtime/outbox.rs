@@ -3,21 +3,14 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use actix::Recipient;
-
-use super::link::{Cut, Item, Mail, Sealed};
+use super::link::{Address, Cut, Distance, Item, Mail, Sealed};
 use super::plan::{Duplicate, Input, Route};
 use crate::record::{AnyBatch, Signal};
 use crate::state::Shard;
 use crate::time::Millis;
 
-/// How many batches may be on their way through one channel. Within a thread, more would only leave the cache.
-pub fn credits(crosses_threads: bool) -> usize {
-    if crosses_threads { 4 } else { 2 }
-}
-
 struct Channel {
-    receiver: Recipient<Mail>,
+    receiver: Address,
     /// The receiver's number for this channel.
     number: usize,
     credits: usize,
@@ -47,8 +40,8 @@ pub struct Outbox {
 
 impl Outbox {
     /// Adds a channel to the next edge, and returns its number.
-    pub fn add_channel(&mut self, receiver: Recipient<Mail>, number: usize, crosses_threads: bool) -> usize {
-        let credits = credits(crosses_threads);
+    pub fn add_channel(&mut self, receiver: Address, number: usize, distance: Distance) -> usize {
+        let credits = distance.credits();
         self.channels.push(Channel { receiver, number, credits, waiting: VecDeque::new() });
         self.channels.len() - 1
     }
@@ -158,7 +151,7 @@ impl Outbox {
         {
             *credits -= cost;
             self.waiting -= 1;
-            receiver.do_send(Mail::Item { channel: *number, item: Sealed::new(item) });
+            receiver.send(Mail::Item { channel: *number, item: Sealed::new(item) });
         }
     }
 }

@@ -17,6 +17,8 @@ use crate::time::{END_OF_TIME, Millis, START_OF_TIME};
 /// A bounded partition may be this many steps ahead of the slowest. A step is about the records of a
 /// fifth of a millisecond, which is time enough for a waiting thread to wake.
 const LEAD_STEPS: usize = 8;
+/// News from another process takes this many times as long.
+const REMOTE_LEAD: usize = 16;
 const STEP_RECORDS: (usize, usize) = (2048, 16_384);
 
 /// The watermark at which each partition of a job holds time back.
@@ -45,6 +47,14 @@ impl Holds {
         self.watermarks[partition as usize].load(Ordering::SeqCst)
     }
 
+    /// For a partition that another process reads.
+    #[cfg(feature = "cluster")]
+    pub fn copy(&self, partition: PartitionId, watermark: Millis, silence: Duration) {
+        let heard = nanos(Instant::now()).saturating_sub(silence.as_nanos() as u64);
+        self.heard[partition as usize].store(heard, Ordering::Relaxed);
+        self.set(partition, watermark);
+    }
+
     pub fn set(&self, partition: PartitionId, watermark: Millis) {
         let has_moved = self.watermarks[partition as usize].swap(watermark, Ordering::SeqCst) != watermark;
         if has_moved && self.any_waiting.load(Ordering::SeqCst) {
@@ -61,6 +71,7 @@ pub struct Pacing {
     pub holds: Arc<Holds>,
     /// The partitions to keep in step with.
     pub peers: Vec<PartitionId>,
+    pub has_remote_peers: bool,
     /// How far ahead in event time it may be. If unset, the lead is counted in records.
     pub max_drift: Option<Duration>,
     pub rate: Option<Arc<Mutex<Rate>>>,
@@ -102,7 +113,7 @@ impl Pacing {
         while lead.steps.front().is_some_and(|&step| step <= slowest || step == END_OF_TIME) {
             lead.steps.pop_front();
         }
-        lead.steps.len() >= LEAD_STEPS
+        lead.steps.len() >= LEAD_STEPS * if self.has_remote_peers { REMOTE_LEAD } else { 1 }
     }
 
     /// Asks to be woken when any watermark moves. The caller must then look once more.

@@ -4,6 +4,8 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "cluster")]
+pub use super::cluster::wire::Wire;
 use super::operator_task::OperatorTask;
 use super::sink::SinkPlan;
 use super::source::SourcePlan;
@@ -104,6 +106,21 @@ pub struct Input {
     pub convert: Option<fn(AnyBatch) -> AnyBatch>,
     /// Whether the receiver's event time waits for this input.
     pub holds_time: bool,
+    /// Set if the sender's records can leave their process.
+    pub wire: Option<Wire>,
+}
+
+/// Without clusters, no code is made for sending records.
+#[cfg(not(feature = "cluster"))]
+#[derive(Clone, Copy)]
+pub struct Wire;
+
+#[cfg(not(feature = "cluster"))]
+impl Wire {
+    #[allow(clippy::extra_unused_type_parameters)]
+    pub fn of<T>() -> Self {
+        Self
+    }
 }
 
 impl Input {
@@ -115,6 +132,7 @@ impl Input {
             scatter: scatter::by_moving::<T>,
             convert: None,
             holds_time: true,
+            wire: None,
         }
     }
 }

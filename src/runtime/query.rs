@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use super::handle::{JobHandle, Reply};
-use super::link::{Mail, Sealed};
+use super::link::{Address, Mail, Sealed};
 use super::lock;
 use super::plan::NodeId;
 use super::view::status::Phase;
@@ -46,7 +46,14 @@ impl<K: Key, V: Send + 'static> Query<K, V> {
         };
         match actors {
             Ok(actors) => {
-                let owner = &actors[Shard { index: 0, count: actors.len(), hasher }.owner_of(&key)];
+                let index = Shard { index: 0, count: actors.len(), holders: 1, hasher }.owner_of(&key);
+                let Address::Local(owner) = &actors[index] else {
+                    let process = index % lock(&job.board).processes;
+                    let _waiting = answer.send(Err(Error::invalid(format_args!(
+                        "this key is in process {process}; ask there"
+                    ))));
+                    return reply;
+                };
                 let ask = move |operator: &mut dyn Any| _ = answer.send(contain(|| viewer(operator, &key)));
                 owner.do_send(Mail::Ask(Sealed::new(Box::new(ask))));
             }

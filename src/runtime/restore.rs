@@ -18,6 +18,8 @@ pub struct Restored {
     /// By node. Empty for a node that starts afresh.
     pub states: Vec<Arc<[InstanceState]>>,
     pub from_savepoint: bool,
+    /// How many processes hold the keyed state between them.
+    pub holders: usize,
 }
 
 pub fn identity(node: &Node) -> Option<Identity> {
@@ -34,6 +36,7 @@ impl Restored {
             counts: Counts::default(),
             states,
             from_savepoint: false,
+            holders: 1,
         };
         let Some(Snapshot { checkpoint, outcome, counts, mut operators, .. }) = snapshot else {
             return Ok(restored);
@@ -68,9 +71,11 @@ impl Restored {
                 let names =
                     layout.partitions.iter().filter(|(source, _)| *source == node).map(|(_, name)| name);
                 let mut unread: std::collections::BTreeSet<&String> = names.collect();
+                let own: std::collections::BTreeSet<&String> =
+                    layout.local_partitions(node).map(|id| &layout.partitions[id as usize].1).collect();
                 for saved in &saved {
                     if unread.remove(&saved.name) {
-                        source.origin().verify(saved)?;
+                        own.contains(&saved.name).then(|| source.origin().verify(saved)).transpose()?;
                     } else if !saved.has_ended && !source.origin().discovers_partitions() {
                         let name = &saved.name;
                         return Err(Error::snapshot(format_args!(

@@ -16,6 +16,9 @@ pub enum Order {
     Commit(Snapshot),
     /// The checkpoint's output has been released. It is then written to each path as a savepoint.
     Release(u64, Vec<PathBuf>),
+    /// Sends its own answer.
+    #[cfg(feature = "cluster")]
+    Errand(Box<dyn FnOnce(&mut Store) + Send>),
 }
 
 pub enum Done {
@@ -43,25 +46,31 @@ pub fn spawn(
     let at_start = store.latest();
     threads.spawn("store", move || {
         for (attempt, order) in queue {
-            let result = contain(|| carry_out(order, &mut store, at_start));
-            supervisor.do_send(Stored { attempt, result });
+            if let Some(result) = contain(|| carry_out(order, &mut store, at_start)).transpose() {
+                supervisor.do_send(Stored { attempt, result });
+            }
         }
     })?;
     Ok(orders)
 }
 
-fn carry_out(order: Order, store: &mut Store, at_start: Option<u64>) -> Result<Done> {
+fn carry_out(order: Order, store: &mut Store, at_start: Option<u64>) -> Result<Option<Done>> {
     let started = Instant::now();
-    match order {
+    Ok(Some(match order {
         Order::Load => {
             let latest = store.latest().filter(|_| store.latest() != at_start);
-            latest.map(|checkpoint| store.load(checkpoint)).transpose().map(Done::Loaded)
+            Done::Loaded(latest.map(|checkpoint| store.load(checkpoint)).transpose()?)
         }
-        Order::Commit(snapshot) => store.commit(snapshot).map(|()| Done::Committed(started.elapsed())),
+        Order::Commit(snapshot) => store.commit(snapshot).map(|()| Done::Committed(started.elapsed()))?,
         Order::Release(checkpoint, paths) => {
             store.release(checkpoint)?;
             let write = |path: &PathBuf| savepoint::write(&store.load(checkpoint)?, path);
-            Ok(Done::Released(paths.iter().map(write).collect()))
+            Done::Released(paths.iter().map(write).collect())
         }
-    }
+        #[cfg(feature = "cluster")]
+        Order::Errand(errand) => {
+            errand(store);
+            return Ok(None);
+        }
+    }))
 }

@@ -6,32 +6,14 @@
 //! unless most of it has changed.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, Hash};
-
-use foldhash::quality::SeedableRandomState;
 
 use super::codec::{self, Reader};
-use super::{Blob, InstanceState, KeyTable, Part, Slot};
+use super::{Blob, InstanceState, KeyTable, Part, Shard, Slot};
 use crate::error::Result;
 use crate::record::{Data, Items, Key};
 
 /// A lap of the table takes at most this many bodies, which bounds the length of a manifest.
 pub const MOST_BODIES: usize = 256;
-
-/// Which of an operator's instances owns which keys. It is drawn afresh for each run.
-#[derive(Clone, Debug)]
-pub struct Shard {
-    pub index: usize,
-    pub count: usize,
-    pub hasher: SeedableRandomState,
-}
-
-impl Shard {
-    #[inline]
-    pub fn owner_of<K: Hash + ?Sized>(&self, key: &K) -> usize {
-        (((self.hasher.hash_one(key) >> 32) * self.count as u64) >> 32) as usize
-    }
-}
 
 #[derive(Default)]
 struct Bits(Vec<u64>);
@@ -158,7 +140,7 @@ impl<K: Key> Journal<K> {
             while !reader.is_empty() {
                 while keys.len() < 1024 && !reader.is_empty() {
                     let (key, state) = reader.next_whole::<(K, S)>()?;
-                    if shard.owner_of(&key) == shard.index {
+                    if shard.takes_stored(&key)? {
                         keys.push(key);
                         states.push(state);
                     }
@@ -212,7 +194,7 @@ mod tests {
 
             let mut restored = HashMap::new();
             for index in 0..3 {
-                let shard = Shard { index, count: 3, hasher: SeedableRandomState::fixed() };
+                let shard = Shard { index, count: 3, holders: 1, hasher: crate::state::routing_hasher(1) };
                 let part = Journal::<u32>::restore::<u64>(std::slice::from_ref(&instance), &shard).unwrap();
                 restored.extend((0..part.slots()).filter_map(|slot| part.get(slot).copied()));
             }

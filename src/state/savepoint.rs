@@ -16,23 +16,26 @@ const MAGIC: &[u8] = b"greenwave savepoint\n";
 pub fn write(snapshot: &Snapshot, path: &Path) -> Result<()> {
     let fail =
         |cause: io::Error| Error::io(format_args!("cannot write the savepoint {}", path.display()), cause);
-    let mut manifest = Vec::new();
-    codec::append(&mut manifest, snapshot)?;
     let mut file = BufWriter::new(tempfile::NamedTempFile::new_in(folder_of(path)).map_err(fail)?);
-    let mut checksum = crc32fast::Hasher::new();
+    encode(snapshot, |bytes| file.write_all(bytes).map_err(fail))?;
+    let file = file.into_inner().map_err(|error| fail(error.into_error()))?;
+    file.as_file().sync_all().map_err(fail)?;
+    file.persist_noclobber(path).map_err(|error| fail(error.error))?;
+    sync_folder_of(path).map_err(fail)
+}
+
+pub fn encode(snapshot: &Snapshot, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let (mut manifest, mut checksum) = (Vec::new(), crc32fast::Hasher::new());
+    codec::append(&mut manifest, snapshot)?;
     let mut put = |bytes: &[u8]| {
         checksum.update(bytes);
-        file.write_all(bytes).map_err(fail)
+        take(bytes)
     };
     for bytes in [MAGIC, &FORMAT_VERSION.to_be_bytes(), &(manifest.len() as u64).to_be_bytes(), &manifest] {
         put(bytes)?;
     }
     snapshot.bodies().try_for_each(|body| body.blob.for_each_piece(1 << 20, &mut put))?;
-    file.write_all(&checksum.finalize().to_be_bytes()).map_err(fail)?;
-    let file = file.into_inner().map_err(|error| fail(error.into_error()))?;
-    file.as_file().sync_all().map_err(fail)?;
-    file.persist_noclobber(path).map_err(|error| fail(error.error))?;
-    sync_folder_of(path).map_err(fail)
+    take(&checksum.finalize().to_be_bytes())
 }
 
 pub fn read(path: &Path) -> Result<Snapshot> {
@@ -44,7 +47,7 @@ pub fn read(path: &Path) -> Result<Snapshot> {
     parse(&bytes).map_err(|error| error.context(place))
 }
 
-fn parse(bytes: &[u8]) -> Result<Snapshot> {
+pub fn parse(bytes: &[u8]) -> Result<Snapshot> {
     let damaged = || Error::snapshot("it is cut short or damaged; use another copy");
     let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| Error::snapshot("it is not a greenwave savepoint"))?;
     let (rest, checksum) = rest.split_last_chunk().ok_or_else(damaged)?;

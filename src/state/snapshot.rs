@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Blob, codec};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::record::{Counts, Data};
 
 /// Proves that a body can be read back. It runs off the data threads.
@@ -120,6 +120,36 @@ pub enum Outcome {
     Finished,
 }
 
+/// Marks a snapshot that holds only the instances of one process of a cluster.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Share {
+    /// Drawn when the job first starts, and the same in all its processes.
+    pub line: u64,
+    pub process: usize,
+    pub processes: usize,
+    /// Whether every process is known to have stored its share.
+    pub is_complete: bool,
+}
+
+impl Share {
+    /// Refuses a checkpoint that was not written by this one of this many processes, or by a lone one.
+    pub fn check(share: Option<Self>, membership: Option<(usize, usize)>) -> Result<()> {
+        let stored = share.map(|share| (share.process, share.processes));
+        let describe = |it: Option<_>| {
+            it.map_or("a lone process".into(), |(own, all)| format!("process {own} of {all}"))
+        };
+        if stored == membership {
+            return Ok(());
+        }
+        Err(Error::snapshot(format_args!(
+            "the state directory is that of {}, and this is {}; to move a job, stop it with a savepoint and start \
+             from that in new directories",
+            describe(stored),
+            describe(membership)
+        )))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
     pub checkpoint: u64,
@@ -129,6 +159,8 @@ pub struct Snapshot {
     pub counts: Counts,
     /// In the order of the plan.
     pub operators: Vec<OperatorState>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<Share>,
 }
 
 impl Snapshot {

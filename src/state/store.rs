@@ -293,6 +293,40 @@ impl Store {
     }
 }
 
+/// A process of a cluster may have stored a checkpoint that the others have not.
+#[cfg(feature = "cluster")]
+impl Store {
+    /// Oldest first, without the bytes of their bodies.
+    pub fn last_manifests(&mut self, count: usize) -> Result<Vec<Snapshot>> {
+        self.with_database(|store, _| {
+            if store.latest > 0 && !store.manifests.contains_key(&store.latest) {
+                return Err(store.lacks(store.latest, "is missing"));
+            }
+            Ok(store.manifests.values().skip(store.manifests.len().saturating_sub(count)).cloned().collect())
+        })
+    }
+
+    pub fn mark_complete(&mut self, checkpoint: u64) -> Result<()> {
+        self.with_database(|store, database| {
+            let manifest = store.manifests.get(&checkpoint).cloned();
+            let mut manifest = manifest.ok_or_else(|| store.lacks(checkpoint, "is missing"))?;
+            manifest.share.iter_mut().for_each(|share| share.is_complete = true);
+            store.write_manifest(database, manifest)?;
+            database.flush().map(drop).map_err(|cause| store.fail(cause))
+        })
+    }
+
+    /// Drops the checkpoints after this one, or all.
+    pub fn forget_after(&mut self, checkpoint: Option<u64>) -> Result<()> {
+        if checkpoint != self.latest() {
+            self.pointer.write(checkpoint.unwrap_or(0), self.temporary.is_none())?;
+            // Opening the database sweeps up whatever is past the pointer.
+            (self.latest, self.database) = (checkpoint.unwrap_or(0), None);
+        }
+        self.with_database(|_, _| Ok(()))
+    }
+}
+
 fn key(kind: u8, id: u64, index: u32) -> [u8; 13] {
     let mut key = [kind; 13];
     key[1..9].copy_from_slice(&id.to_be_bytes());

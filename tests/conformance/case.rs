@@ -18,7 +18,7 @@ pub struct Event {
 /// A key, its values, the timestamp, and the window.
 pub type Row = (String, Vec<i64>, i64, Option<(i64, i64)>);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Output {
     pub rows: Vec<Row>,
     pub late: Vec<Event>,

@@ -3,6 +3,8 @@
 //! They come from the folder that `CONFORMANCE_DIR` names, or from `tests/data/conformance`.
 
 mod case;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod dataset;
 mod dstream;
 mod faults;

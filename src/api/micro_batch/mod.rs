@@ -42,7 +42,7 @@ impl<T: Data> Stream<T> {
         let node =
             Node::new("micro_batches", Role::operator(move |setup| Batcher::<T>::new(interval, setup)));
         let shape = Some(format!("batches of {}", describe(interval)));
-        let records: Self = self.processing_time().into_node(Node { shape, is_single: true, ..node });
+        let records: Self = self.processing_time().wired().into_node(Node { shape, is_single: true, ..node });
         MicroBatches { series: Ticks { ticks: records.side(TICKS, |_| Ok(())), interval, every: 1 }, records }
     }
 }

@@ -42,7 +42,10 @@ fn classify(error: RedisError) -> Error {
     // A transaction has an error for each of its commands.
     let refusals = error.into_server_errors().unwrap_or_default();
     let is_passing = refusals.iter().any(|(_, refusal)| PASSING.contains(&refusal.code()));
-    fault((is_link || is_passing || message.contains("max number of clients")) && !blames_certificate(&message), message)
+    fault(
+        (is_link || is_passing || message.contains("max number of clients")) && !blames_certificate(&message),
+        message,
+    )
 }
 
 impl Connect for Connection {

@@ -64,9 +64,8 @@ impl<K: Key, L: Data, R: Data, J: JoinKind<L, R>> IntervalJoin<K, L, R, J> {
         let mut both = Both::<L, R>::default();
         instance.bodies.iter().try_for_each(|body| read_body(&body.blob.bytes()?, &mut both))?;
         let hash = |key: &K, time| self.search.hash(key, time);
-        self.left.restore(both.0, setup, hash);
-        self.right.restore(both.1, setup, hash);
-        Ok(())
+        self.left.restore(both.0, setup, hash)?;
+        self.right.restore(both.1, setup, hash)
     }
 
     fn expire(&mut self, out: &mut Output<J::Out>) {

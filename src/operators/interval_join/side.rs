@@ -125,16 +125,22 @@ impl<K: Key, T: Data> Side<K, T> {
         self.stored_until != self.records.numbers().end || !self.settled.is_empty()
     }
 
-    pub fn restore(&mut self, records: Items<Stored<T>>, setup: &Setup, hash: impl Fn(&K, Millis) -> u32) {
+    pub fn restore(
+        &mut self,
+        records: Items<Stored<T>>,
+        setup: &Setup,
+        hash: impl Fn(&K, Millis) -> u32,
+    ) -> Result<()> {
         self.make_room(records.len() / setup.shard.count, START_OF_TIME);
         for (_, time, is_settled, record) in records {
             let key = self.selector.key(&record);
-            if setup.shard.owner_of(&*key) == setup.shard.index {
+            if setup.shard.takes_stored(&*key)? {
                 let hash = hash(&key, time);
                 drop(key);
                 self.add(hash, time, record, is_settled);
             }
         }
+        Ok(())
     }
 }
 

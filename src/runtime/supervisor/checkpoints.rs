@@ -14,7 +14,7 @@ use crate::runtime::handle::Answer;
 use crate::runtime::link::{Command, Mail};
 use crate::runtime::lock;
 use crate::runtime::store_thread::Order;
-use crate::state::Outcome;
+use crate::state::{Outcome, Snapshot};
 
 /// An early checkpoint waits this many times the cost of the one before, so they take 4% at most.
 const EARLY_SPACING: u32 = 25;
@@ -56,7 +56,7 @@ pub struct Schedule {
     in_flight: Option<InFlight>,
     last_started: Instant,
     last_ended: Instant,
-    last_cost: Duration,
+    pub last_cost: Duration,
     pub need: Need,
     /// Starts the next checkpoint, or ends the one in flight for taking too long.
     timer: Option<(SpawnHandle, Instant)>,
@@ -99,19 +99,20 @@ impl Supervisor {
         if self.stage != Stage::Running {
             return;
         }
-        let outcome = self.coordinator.outcome();
-        let Some(settings) = self.charge.job.settings.checkpoints else {
-            return outcome.map_or((), |_| self.close_sinks(context));
-        };
-        if self.schedule.in_flight.is_none() {
-            let due = self.schedule.next_start(settings);
-            if outcome.is_none() && self.waiters.is_empty() && due > Instant::now() {
-                return self.set_timer(due, context, Self::advance);
+        #[cfg(feature = "cluster")]
+        self.keep_in_step(context);
+        if self.charge.job.settings.membership().is_none() && self.schedule.in_flight.is_none() {
+            self.ending = self.coordinator.outcome().map(|outcome| (outcome, self.coordinator.counts()));
+            if self.ending.is_some() || !self.waiters.is_empty() || self.is_checkpoint_due(context) {
+                self.begin_checkpoint(self.charge.last_checkpoint + 1, context);
             }
-            self.begin_checkpoint(outcome.is_some(), settings.timeout, context);
         }
+        #[cfg(feature = "cluster")]
+        let share = self.share();
+        #[cfg(not(feature = "cluster"))]
+        let share = None;
         let Some(flight) = &mut self.schedule.in_flight else { return };
-        let outcome = outcome.filter(|_| flight.is_final).unwrap_or(Outcome::Open);
+        let outcome = self.ending.map_or(Outcome::Open, |(outcome, _)| outcome);
         if let Some((snapshot, cost)) =
             self.coordinator.take_complete(&self.charge.job.layout, outcome, self.charge.origin)
         {
@@ -121,8 +122,19 @@ impl Supervisor {
             (flight.step, flight.records_in) = (Step::Storing, snapshot.counts.records_in);
             self.schedule.last_cost = cost;
             self.cancel_timer(context);
-            self.order(Order::Commit(snapshot));
+            self.order(Order::Commit(Snapshot { share, ..snapshot }));
         }
+    }
+
+    /// If it is not, a timer is set.
+    pub(super) fn is_checkpoint_due(&mut self, context: &mut Context<Self>) -> bool {
+        let Some(settings) = self.charge.job.settings.checkpoints else { return false };
+        let due = self.schedule.next_start(settings);
+        let is_due = due <= Instant::now();
+        if !is_due {
+            self.set_timer(due, context, Self::advance);
+        }
+        is_due
     }
 
     fn set_timer(
@@ -148,9 +160,13 @@ impl Supervisor {
         self.schedule.timer.take().map(|(timer, _)| context.cancel_future(timer));
     }
 
-    fn begin_checkpoint(&mut self, is_final: bool, timeout: Duration, context: &mut Context<Self>) {
-        self.charge.last_checkpoint += 1;
-        let (checkpoint, started) = (self.charge.last_checkpoint, Instant::now());
+    /// With an `ending`, it is the last. A job that takes none then just closes.
+    pub(super) fn begin_checkpoint(&mut self, checkpoint: u64, context: &mut Context<Self>) {
+        let Some(Checkpoints { timeout, .. }) = self.charge.job.settings.checkpoints else {
+            return self.close_sinks(context);
+        };
+        self.charge.last_checkpoint = checkpoint;
+        let (started, is_final) = (Instant::now(), self.ending.is_some());
         let waiters = std::mem::take(&mut self.waiters);
         self.schedule.in_flight =
             Some(InFlight { checkpoint, step: Step::Aligning, started, is_final, records_in: 0, waiters });
@@ -162,6 +178,10 @@ impl Supervisor {
     }
 
     fn time_out(&mut self, context: &mut Context<Self>) {
+        if self.charge.job.settings.membership().is_some() {
+            // Other processes may have stored it, and only a new attempt settles which checkpoint counts.
+            return self.fail(Error::new(ErrorKind::Timeout, "a checkpoint has timed out"), context);
+        }
         let Some(InFlight { checkpoint, waiters, started, .. }) = self.schedule.in_flight.take() else {
             return;
         };
@@ -183,7 +203,7 @@ impl Supervisor {
         self.waiters.extend(self.schedule.in_flight.take().into_iter().flat_map(|flight| flight.waiters));
     }
 
-    pub(super) fn release_output(&mut self, store_cost: Duration) {
+    pub(super) fn release_output(&mut self, store_cost: Duration, context: &mut Context<Self>) {
         let sinks = self.sinks().count();
         let Some(flight) = &mut self.schedule.in_flight else { return };
         let (checkpoint, records_in) = (flight.checkpoint, flight.records_in);
@@ -194,10 +214,11 @@ impl Supervisor {
         // No restart goes back to the first snapshot now.
         self.charge.initial.states.fill(Arc::from([]));
         self.command(self.sources().chain(self.sinks()), Command::Commit(checkpoint));
-        self.sink_has_released();
+        self.sink_has_released(context);
     }
 
-    pub(super) fn sink_has_released(&mut self) {
+    #[cfg_attr(not(feature = "cluster"), allow(unused_variables))]
+    pub(super) fn sink_has_released(&mut self, context: &mut Context<Self>) {
         let Some(InFlight { checkpoint, step: Step::Releasing(left), waiters, is_final, .. }) =
             &mut self.schedule.in_flight
         else {
@@ -209,6 +230,10 @@ impl Supervisor {
             let savepoints = asked.chain(self.final_savepoint.clone().filter(|_| *is_final)).collect();
             let checkpoint = *checkpoint;
             self.coordinator.release(checkpoint);
+            #[cfg(feature = "cluster")]
+            if self.round().is_some() {
+                return self.release_share(checkpoint, savepoints, context);
+            }
             self.order(Order::Release(checkpoint, savepoints));
         }
     }
@@ -231,7 +256,7 @@ impl Supervisor {
             let _no_longer_waiting = answer.send(written.map(|()| checkpoint));
         }
         if is_final {
-            savepoints.next().unwrap_or(Ok(()))?;
+            savepoints.next().transpose()?.inspect(|()| self.final_savepoint = None);
             self.close_sinks(context);
         }
         Ok(())

@@ -1,6 +1,10 @@
 //! The actor that starts a job's attempts, restarts them after a failure, and ends the job.
 
 mod checkpoints;
+#[cfg(feature = "cluster")]
+mod joining;
+#[cfg(feature = "cluster")]
+mod member;
 mod watch;
 
 use std::path::PathBuf;
@@ -11,7 +15,11 @@ use actix::{Actor, ActorContext, Arbiter, AsyncContext, Context, Handler, SpawnH
 use crossbeam_channel::Sender;
 
 use self::checkpoints::{Need, Schedule, Waiter};
-use super::attempt::{Attempt, Blueprint};
+#[cfg(feature = "cluster")]
+pub use self::member::Member;
+use super::attempt::{Attempt, Blueprint, Occasion};
+#[cfg(feature = "cluster")]
+use super::cluster::notes::{Note, Reason};
 use super::coordinator::Coordinator;
 use super::events::{Ending, JobEvent, Listener, Report};
 use super::handle::{Request, StopMode};
@@ -22,6 +30,7 @@ use super::restore::Restored;
 use super::store_thread::{Done, Order, Stored};
 use super::view::board::Board;
 use crate::error::{Error, ErrorKind, Result, contain};
+use crate::record::Counts;
 use crate::state::Outcome;
 
 /// The failure that the test kit asks for. It spends no restart.
@@ -37,6 +46,8 @@ pub struct Charge {
     pub next_body: u64,
     pub listeners: Vec<Listener>,
     pub board: Arc<Mutex<Board>>,
+    #[cfg(feature = "cluster")]
+    pub member: Option<Member>,
 }
 
 /// What the supervisor leaves for the thread that clears up after it.
@@ -73,7 +84,10 @@ pub struct Supervisor {
     restart_timer: Option<SpawnHandle>,
     restored_from: Option<u64>,
     stop: Option<Outcome>,
+    /// Set when the last checkpoint begins: how the whole job has ended, and its counts.
+    ending: Option<(Outcome, Counts)>,
     final_savepoint: Option<PathBuf>,
+    has_run: bool,
     checkpoints_done: u64,
     is_sabotaged: bool,
     started: Instant,
@@ -83,7 +97,7 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn new(charge: Charge, store: Option<Sender<(u32, Order)>>, legacy: Sender<Legacy>) -> Self {
         Self {
-            coordinator: Coordinator::new(0, charge.initial.counts, charge.next_body),
+            coordinator: Coordinator::new(&charge.job.layout, charge.initial.counts, charge.next_body),
             charge,
             store,
             attempt: None,
@@ -95,7 +109,9 @@ impl Supervisor {
             restart_timer: None,
             restored_from: None,
             stop: None,
+            ending: None,
             final_savepoint: None,
+            has_run: false,
             checkpoints_done: 0,
             is_sabotaged: false,
             started: Instant::now(),
@@ -109,12 +125,16 @@ impl Supervisor {
 
     fn sources(&self) -> impl Iterator<Item = usize> {
         let layout = &self.charge.job.layout;
-        layout.plan.sources().flat_map(|(node, _)| layout.instances_of(node))
+        layout
+            .plan
+            .sources()
+            .flat_map(|(node, _)| layout.instances_of(node))
+            .filter(|&it| layout.is_local(it))
     }
 
     fn sinks(&self) -> impl Iterator<Item = usize> {
         let layout = &self.charge.job.layout;
-        layout.plan.sinks().flat_map(|(node, _)| layout.instances_of(node))
+        layout.plan.sinks().flat_map(|(node, _)| layout.instances_of(node)).filter(|&it| layout.is_local(it))
     }
 
     fn command(&self, instances: impl Iterator<Item = usize>, command: Command) {
@@ -129,18 +149,34 @@ impl Supervisor {
         }
     }
 
+    /// Finds the snapshot for the next attempt, and then launches it.
+    #[cfg_attr(not(feature = "cluster"), allow(unused_variables))]
+    fn reload(&mut self, context: &mut Context<Self>) {
+        #[cfg(feature = "cluster")]
+        if self.charge.member.is_some() {
+            return self.join(context);
+        }
+        // Output held at the end of a failed attempt may bear the number after its last checkpoint.
+        self.charge.last_checkpoint += 1;
+        self.order(Order::Load);
+    }
+
     fn launch(&mut self, restored: &Restored, context: &mut Context<Self>) {
         let (job, notices) = (&self.charge.job, context.address().recipient());
-        // Output held at the end of a failed attempt may bear the number after its last checkpoint.
-        self.charge.last_checkpoint += u64::from(self.attempt_number > 0);
-        let launch =
-            || Ok(Attempt::launch(job, restored, self.attempt_number, self.charge.last_checkpoint, notices));
+        let (number, settled) = (self.attempt_number, self.charge.last_checkpoint);
+        let occasion = Occasion { number, settled, seed: fastrand::u64(..), network: None };
+        #[cfg(feature = "cluster")]
+        let occasion = match self.charge.member.as_ref().and_then(|member| member.round.as_ref()) {
+            Some(round) => Occasion { seed: round.line, network: Some(&round.exchange), ..occasion },
+            None => occasion,
+        };
+        let launch = || Ok(Attempt::launch(job, restored, occasion, notices));
         match contain(launch) {
             Ok(attempt) => {
                 lock(&self.charge.board).begin_attempt(&job.layout, attempt.meters.clone());
-                let instances = job.layout.instances();
-                self.coordinator = Coordinator::new(instances, restored.counts, self.coordinator.next_body);
-                (self.attempt, self.stage) = (Some(attempt), Stage::Starting(instances));
+                self.coordinator = Coordinator::new(&job.layout, restored.counts, self.coordinator.next_body);
+                let instances = self.coordinator.unfinished().count();
+                (self.attempt, self.stage, self.ending) = (Some(attempt), Stage::Starting(instances), None);
                 self.restored_from = restored.checkpoint;
                 self.restarts.checkpointed(restored.counts.records_in);
             }
@@ -152,13 +188,16 @@ impl Supervisor {
 
     fn start_sources(&mut self, context: &mut Context<Self>) {
         self.stage = Stage::Running;
-        if self.attempt_number == 0 {
+        let is_first = !std::mem::replace(&mut self.has_run, true);
+        if is_first {
             self.emit(JobEvent::Started);
         }
-        if self.attempt_number > 0 || self.restored_from.is_some() {
+        if !is_first || self.restarts.count > 0 || self.restored_from.is_some() {
             self.emit(JobEvent::Restored { checkpoint: self.restored_from });
         }
         if let Some(outcome) = self.stop {
+            #[cfg(feature = "cluster")]
+            self.tell_all(&Note::Stop(outcome));
             self.command(self.sources(), Command::Stop(outcome));
         }
         self.command(self.sources(), Command::Start);
@@ -175,20 +214,22 @@ impl Supervisor {
     }
 
     fn succeed(&mut self, context: &mut Context<Self>) {
-        if self.final_savepoint.is_some() && self.store.is_none() {
-            return self.end(
-                Err(checkpoints::are_off().advice("it was drained, and no savepoint was written")),
-                context,
-            );
+        if self.final_savepoint.is_some() {
+            let error = match self.store {
+                None => checkpoints::are_off().advice("it was drained, and no savepoint was written"),
+                Some(_) => Error::invalid("the job had already ended, so no savepoint was written"),
+            };
+            return self.end(Err(error), context);
         }
-        let ending = match (self.charge.initial.outcome, self.coordinator.outcome()) {
+        let (outcome, counts) = self.ending.unwrap_or((Outcome::Open, Counts::default()));
+        let ending = match (self.charge.initial.outcome, outcome) {
             (Outcome::Finished, _) => Ending::AlreadyFinished,
-            (_, Some(Outcome::Finished)) => Ending::Finished,
+            (_, Outcome::Finished) => Ending::Finished,
             _ => Ending::Stopped,
         };
         let report = Report {
             ending,
-            counts: self.coordinator.counts(),
+            counts,
             restarts: self.restarts.count,
             checkpoints: self.checkpoints_done,
             resumed_from: self.charge.initial.checkpoint,
@@ -204,23 +245,38 @@ impl Supervisor {
         self.forget_checkpoint(context);
     }
 
+    /// Starts over with the partitions that a source has found. It spends no restart.
+    fn lay_out_again(&mut self, context: &mut Context<Self>) {
+        self.abandon_attempt(context);
+        #[cfg(feature = "cluster")]
+        self.leave(Some(Reason::Outdated));
+        self.reload(context);
+    }
+
     fn fail(&mut self, error: Error, context: &mut Context<Self>) {
         self.emit(JobEvent::Failed(error.clone()));
         self.abandon_attempt(context);
         let records_in = lock(&self.charge.board).meters.counts().records_in;
         let decision = match self.stop {
-            Some(_) => Err(self.restarts.final_error(error)),
+            Some(_) => Err(self.restarts.final_error(error.clone())),
             None if std::mem::take(&mut self.is_sabotaged) && error.to_string() == INJECTED => {
                 Ok(Duration::ZERO)
             }
-            None => self.restarts.after(error, &self.charge.job.settings, self.started.elapsed(), records_in),
+            None => self.restarts.after(
+                error.clone(),
+                &self.charge.job.settings,
+                self.started.elapsed(),
+                records_in,
+            ),
         };
+        #[cfg(feature = "cluster")]
+        self.leave_after(&error, decision.is_err());
         match decision {
             Ok(delay) => {
                 self.emit(JobEvent::RestartingIn(delay));
-                self.restart_timer = Some(context.run_later(within_reach(delay), |supervisor, _| {
+                self.restart_timer = Some(context.run_later(within_reach(delay), |supervisor, context| {
                     supervisor.restart_timer = None;
-                    supervisor.order(Order::Load);
+                    supervisor.reload(context);
                 }));
             }
             Err(error) => self.end(Err(error), context),
@@ -228,10 +284,7 @@ impl Supervisor {
     }
 
     fn stop(&mut self, mode: StopMode, context: &mut Context<Self>) {
-        let settings = Arc::clone(&self.charge.job.settings);
-        if self.stop.is_some() {
-            return;
-        }
+        let settings = &self.charge.job.settings;
         let outcome = match mode {
             StopMode::Stop if settings.is_durable() => Outcome::Open,
             StopMode::Stop | StopMode::Drain => Outcome::Finished,
@@ -241,13 +294,26 @@ impl Supervisor {
                 if settings.checkpoints.is_some() { Outcome::Open } else { Outcome::Finished }
             }
         };
+        self.stop_at(outcome, context);
+    }
+
+    fn stop_at(&mut self, outcome: Outcome, context: &mut Context<Self>) {
+        let settings = Arc::clone(&self.charge.job.settings);
+        if self.stop.is_some() {
+            return;
+        }
         self.stop = Some(outcome);
+        #[cfg(feature = "cluster")]
+        {
+            self.tell_all(&Note::Stop(outcome));
+            self.stop_waiting_soon(context);
+        }
         if self.stage == Stage::Running {
             self.command(self.sources(), Command::Stop(outcome));
         } else if let Some(timer) = self.restart_timer.take() {
             // The sources may hold records that only this process can replay.
             context.cancel_future(timer);
-            self.order(Order::Load);
+            self.reload(context);
         }
         context.run_later(within_reach(settings.stop_timeout), move |supervisor, context| {
             let layout = &supervisor.charge.job.layout;
@@ -262,9 +328,12 @@ impl Supervisor {
     }
 
     fn end(&mut self, result: Result<Report>, context: &mut Context<Self>) {
-        if std::mem::replace(&mut self.stage, Stage::Ended) == Stage::Ended {
+        let stage = std::mem::replace(&mut self.stage, Stage::Ended);
+        if stage == Stage::Ended {
             return;
         }
+        #[cfg(feature = "cluster")]
+        self.leave(matches!(stage, Stage::Closing(_)).then_some(Reason::Finished));
         self.attempt_number += 1;
         self.attempt.iter().for_each(Attempt::halt);
         let arbiters = self.attempt.take().map(|attempt| attempt.arbiters).unwrap_or_default();
@@ -302,7 +371,10 @@ impl Actor for Supervisor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.launch(&self.charge.initial.clone(), context);
+        match self.charge.job.settings.membership() {
+            Some(_) => self.reload(context),
+            None => self.launch(&self.charge.initial.clone(), context),
+        }
         let mut watch = watch::Watch::default();
         context.run_interval(watch::PERIOD, move |supervisor, _| {
             let Charge { board, job, .. } = &supervisor.charge;
@@ -323,10 +395,13 @@ impl Drop for Supervisor {
 impl Handler<Notice> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, Notice { attempt, instance, news }: Notice, context: &mut Context<Self>) {
-        if attempt != self.attempt_number {
+    fn handle(&mut self, notice: Notice, context: &mut Context<Self>) {
+        if notice.attempt != self.attempt_number {
             return;
         }
+        #[cfg(feature = "cluster")]
+        let Some(notice) = self.intercept(notice) else { return };
+        let Notice { instance, news, .. } = notice;
         match (news, self.stage) {
             (News::Failed(error), _) => return self.fail(error, context),
             (News::Ready, Stage::Starting(1)) => return self.start_sources(context),
@@ -339,11 +414,8 @@ impl Handler<Notice> for Supervisor {
             (News::Ended(outcome, ack), _) => self.coordinator.record(instance, None, Some(outcome), ack),
             (News::Holding, _) => self.schedule.need = self.schedule.need.max(Need::Early),
             (News::Overflowing, _) => self.schedule.need = Need::Urgent,
-            (News::Outdated, _) if self.stop.is_none() => {
-                self.abandon_attempt(context);
-                self.order(Order::Load);
-            }
-            (News::Released, _) => self.sink_has_released(),
+            (News::Outdated, _) if self.stop.is_none() => self.lay_out_again(context),
+            (News::Released, _) => self.sink_has_released(context),
             (News::Ready | News::Closed | News::Outdated, _) => {}
         }
         self.advance(context);
@@ -367,7 +439,13 @@ impl Handler<Stored> for Supervisor {
                 restored.verify_sources(layout).map(|()| self.launch(&restored, context))
             }
             Done::Committed(cost) => {
-                self.release_output(cost);
+                #[cfg(feature = "cluster")]
+                if let Some(round) = self.charge.member.as_ref().and_then(|member| member.round.as_ref()) {
+                    self.schedule.last_cost += cost;
+                    round.exchange.has_stored(self.charge.last_checkpoint);
+                    return Ok(());
+                }
+                self.release_output(cost, context);
                 Ok(())
             }
             Done::Released(savepoints) => self.complete_checkpoint(savepoints, context),

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use actix::Recipient;
 use foldhash::quality::SeedableRandomState;
 
 use super::gauges::Gauges;
@@ -16,9 +15,10 @@ use crate::operators::Newest;
 use crate::record::{Counters, Counts};
 use crate::runtime::events::JobEvent;
 use crate::runtime::layout::Layout;
-use crate::runtime::link::Mail;
+use crate::runtime::link::Address;
 use crate::runtime::pacing::Holds;
 use crate::runtime::plan::NodeId;
+use crate::state::routing_hasher;
 use crate::time::{END_OF_TIME, START_OF_TIME, Timestamp};
 
 const EVENTS_KEPT: usize = 50;
@@ -31,8 +31,8 @@ pub struct Meters {
     /// These three are by instance.
     pub counters: Vec<Arc<Counters>>,
     pub gauges: Vec<Arc<Gauges>>,
-    pub actors: Vec<Recipient<Mail>>,
-    /// Routes keys. Snapshots do not depend on it.
+    pub actors: Vec<Address>,
+    /// Routes keys. Savepoints do not depend on it.
     pub hasher: SeedableRandomState,
     pub holds: Arc<Holds>,
     /// By node.
@@ -40,13 +40,13 @@ pub struct Meters {
 }
 
 impl Meters {
-    pub fn new(layout: &Layout, restored: Counts, actors: Vec<Recipient<Mail>>) -> Self {
+    pub fn new(layout: &Layout, restored: Counts, actors: Vec<Address>, seed: u64) -> Self {
         Self {
             restored,
             counters: (0..layout.instances()).map(|_| Arc::default()).collect(),
             gauges: (0..layout.instances()).map(|_| Arc::default()).collect(),
             actors,
-            hasher: SeedableRandomState::random(),
+            hasher: routing_hasher(seed),
             holds: Arc::new(Holds::new(layout.partitions.len())),
             newest: layout.places.iter().map(|_| Arc::default()).collect(),
         }
@@ -83,6 +83,9 @@ pub struct Board {
     pub facts: Vec<Facts>,
     pub partitions: Vec<(NodeId, String)>,
     pub meters: Meters,
+    pub processes: usize,
+    /// The processes that it waits for, and why they are not there.
+    pub missing: Option<String>,
     pub phase: Phase,
     pub checkpoint_started: Option<Instant>,
     checkpoints: u64,
@@ -101,31 +104,17 @@ fn keep<T>(list: &mut VecDeque<T>, most: usize, newest: T) {
 
 impl Board {
     pub fn new(name: String, layout: &Layout, restored: Counts) -> Self {
-        let facts = |(node, place): (NodeId, &crate::runtime::layout::Place)| Facts {
-            instances: layout.instances_of(node),
-            stampers: place.stampers.iter().copied().collect(),
-            has_delay: layout.event_stamps(node).map(|stamps| stamps.has_delay),
-            follows_clock: place.follows_clock,
-            waits_for_time: layout.plan.nodes[node].shape.is_some()
-                && layout.plan.nodes[node].time.needs_timestamps,
-            paced_by: place.paced_by,
-        };
-        let (
-            phase,
-            checkpoint_started,
-            checkpoints,
-            restarts,
-            recent_checkpoints,
-            recent_failures,
-            trend,
-            samples,
-        ) = Default::default();
+        let (facts, partitions, missing, phase, checkpoint_started, checkpoints, restarts) =
+            Default::default();
+        let (recent_checkpoints, recent_failures, trend, samples) = Default::default();
         let mut board = Self {
             name,
             outline: Outline::of(&layout.plan),
-            facts: layout.places.iter().enumerate().map(facts).collect(),
-            partitions: Vec::new(),
-            meters: Meters::new(layout, restored, Vec::new()),
+            facts,
+            partitions,
+            meters: Meters::new(layout, restored, Vec::new(), 0),
+            processes: layout.processes,
+            missing,
             phase,
             checkpoint_started,
             checkpoints,
@@ -140,6 +129,16 @@ impl Board {
     }
 
     pub fn begin_attempt(&mut self, layout: &Layout, meters: Meters) {
+        let facts = |(node, place): (NodeId, &crate::runtime::layout::Place)| Facts {
+            instances: layout.instances_of(node),
+            stampers: place.stampers.iter().copied().collect(),
+            has_delay: layout.event_stamps(node).map(|stamps| stamps.has_delay),
+            follows_clock: place.follows_clock,
+            waits_for_time: layout.plan.nodes[node].shape.is_some()
+                && layout.plan.nodes[node].time.needs_timestamps,
+            paced_by: place.paced_by,
+        };
+        self.facts = layout.places.iter().enumerate().map(facts).collect();
         self.partitions.clone_from(&layout.partitions);
         self.samples =
             [Sample { at: Instant::now(), shards: vec![ShardStatus::default(); meters.gauges.len()] }].into();
@@ -219,6 +218,7 @@ impl Board {
                     .then(|| Timestamp::from_millis(watermark)),
                 keys: gauges.keys.get(),
                 late: counters.late.get(),
+                process: 0,
             }
         };
         self.meters.gauges.iter().zip(&self.meters.counters).zip(shards).map(shard).collect()
@@ -236,7 +236,11 @@ impl Board {
             operators: steps
                 .map(|(step, facts)| OperatorStatus {
                     step,
-                    shards: shards[facts.instances.clone()].to_vec(),
+                    shards: (0..self.processes)
+                        .cycle()
+                        .zip(&shards[facts.instances.clone()])
+                        .map(|(process, shard)| ShardStatus { process, ..shard.clone() })
+                        .collect(),
                 })
                 .collect(),
             recent_checkpoints: self.recent_checkpoints.clone().into(),

@@ -43,6 +43,8 @@ pub enum Diagnosis {
     Skew,
     /// Output waits for a checkpoint that is taking long.
     SlowCheckpoint,
+    /// A cluster waits for some of its processes.
+    MissingProcess,
 }
 
 impl Diagnosis {
@@ -100,7 +102,7 @@ fn finding(
 pub fn explain(board: &Board) -> Explanation {
     let status = board.status();
     let examiner = Examiner { board, status: &status };
-    let findings = match status.phase {
+    let mut findings = match status.phase {
         Phase::Running => {
             let checks = [Examiner::pace, Examiner::held_time, Examiner::lateness, Examiner::skew];
             let of_steps = checks
@@ -114,6 +116,10 @@ pub fn explain(board: &Board) -> Explanation {
         Phase::Restarting | Phase::Failed => Vec::from_iter(examiner.failure()),
         Phase::Starting | Phase::Ended => Vec::new(),
     };
+    findings.extend(board.missing.as_ref().and_then(|missing| {
+        let advice = "Start it, with the same build, addresses and secret";
+        finding(Diagnosis::MissingProcess, None, format!("The job waits for {missing}"), advice)
+    }));
     Explanation { findings }
 }
 

@@ -80,6 +80,12 @@ impl Stopwatch {
         }
     }
 
+    /// For a copy of one in another process.
+    #[cfg(feature = "cluster")]
+    pub fn set(&self, total: Duration) {
+        self.0.store((total.as_nanos() as u64) << 1, Ordering::Relaxed);
+    }
+
     pub fn read(&self, now: Instant) -> Duration {
         let state = self.0.load(Ordering::Relaxed);
         Duration::from_nanos(if state & 1 == 1 { nanos(now).saturating_sub(state >> 1) } else { state >> 1 })

@@ -87,6 +87,8 @@ pub struct ShardStatus {
     pub keys: u64,
     /// Records that came too late.
     pub late: u64,
+    /// The process of a cluster that runs it, or 0.
+    pub process: usize,
 }
 
 /// A checkpoint that was completed.

@@ -1,0 +1,12 @@
+//! One job in several processes: finding the others, and what passes between them.
+//!
+//! The supervisor's part is in `supervisor::member`.
+
+pub mod agreement;
+pub mod door;
+pub mod exchange;
+mod mirror;
+pub mod notes;
+mod packed;
+mod socket;
+pub mod wire;
