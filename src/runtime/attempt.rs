@@ -108,7 +108,13 @@ impl Attempt {
         for (node, place) in layout.places.iter().enumerate() {
             let role = &layout.plan.nodes[node].role;
             let rate = if let Role::Source(_, Some(rate)) = role {
-                Some(Arc::new(Mutex::new(Rate::new(*rate / place.parallelism.min(layout.processes) as f64))))
+                Some(Arc::new(Mutex::new(Rate::new(
+                    *rate
+                        / place
+                            .parallelism
+                            .min(layout.processes)
+                            .min(layout.partition_names(node).len().max(1)) as f64,
+                ))))
             } else {
                 None
             };

@@ -38,7 +38,12 @@ pub fn start(
     let first = store.as_mut().map(|store| first_snapshot(store, &settings)).transpose()?;
     let (snapshot, from_savepoint) = first.unwrap_or_default();
     let origin = snapshot.as_ref().and_then(|snapshot| snapshot.origin);
-    let initial = Restored { from_savepoint, ..Restored::deal(snapshot, &plan, &settings.discarded_state)? };
+    let dealt = Restored::deal(snapshot, &plan, &settings.discarded_state);
+    // A cluster may well have moved on from its savepoint, which its processes learn when they meet.
+    let is_final = settings.membership().is_none() || store.as_ref().and_then(Store::latest).is_none();
+    let misfit = dealt.as_ref().err().cloned().filter(|_| !is_final);
+    let dealt = if misfit.is_some() { Restored::deal(None, &plan, &[]) } else { dealt };
+    let initial = Restored { from_savepoint, ..dealt? };
 
     let layout = Layout::new(plan, &settings, |source, node, parallelism| {
         let stored: Vec<String> =
@@ -46,7 +51,7 @@ pub fn start(
         source.partitions(parallelism, &stored)
     })?;
     check_files(&layout)?;
-    initial.verify_sources(&layout)?;
+    is_final.then(|| initial.verify_sources(&layout)).transpose()?;
 
     let board = Arc::new(Mutex::new(Board::new(settings.name.clone(), &layout, initial.counts)));
     let recorder = Arc::clone(&board);
@@ -67,6 +72,7 @@ pub fn start(
             spill_dir: store.as_ref().map(|store| store.dir().to_owned()),
         },
         initial,
+        misfit,
         origin,
         listeners,
         board,

@@ -239,6 +239,12 @@ fn a_link_that_is_cut_and_mended_loses_and_doubles_nothing() {
 #[test]
 fn traffic_lights_on_three_processes_writes_what_one_does() {
     let mut cargo = Command::new(env!("CARGO"));
+    // Build scripts would run again for the variables that cargo has set for this test.
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        cargo.env_remove(name);
+    }
     // With other features than this test's, the dependencies would be built again.
     let features = if cfg!(feature = "kafka") { "--all-features" } else { "--features=cluster" };
     cargo.args(["build", "--quiet", "--example", "traffic_lights", features]);

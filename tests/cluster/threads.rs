@@ -260,3 +260,47 @@ fn a_wait_for_peers_ends_with_a_timeout_or_a_stop_and_bad_settings_are_refused()
         assert_says(job.run().unwrap_err(), &[words]);
     }
 }
+
+#[test]
+fn a_member_with_nothing_to_do_can_stop_the_job_with_a_savepoint() {
+    let (list, folder) = (addresses(2), Folder::new());
+    let [(first, _input), (second, _unread)] = [0, 1].map(|process| {
+        let job = durable(&list, process, &folder);
+        let (input, numbers) = fed::<u8>(&job);
+        numbers.for_each(drop);
+        (job.start().unwrap(), input)
+    });
+    second.checkpoint().wait().unwrap();
+    second.stop_with_savepoint(folder.path("savepoint")).wait().unwrap();
+    assert!(first.wait().is_ok() && folder.path("savepoint").exists());
+}
+
+#[test]
+fn a_stop_in_one_member_and_a_drain_in_another_end_all_the_input_or_none() {
+    let (list, folder) = (addresses(2), Folder::new());
+    let start = |process| counting::<u8>(durable(&list, process, &folder), 1000).0;
+    let (stopped, drained) = (start(0).stop(), start(1).drain());
+    let ending = stopped.wait().unwrap().ending;
+    assert_eq!(drained.wait().unwrap().ending, ending);
+    let [report, _] = [0, 1].map(start).map(|running| running.wait().unwrap());
+    assert!(if ending == Ending::Stopped {
+        report.counts.records_in == 1000
+    } else {
+        report.ending == Ending::AlreadyFinished
+    });
+}
+
+#[test]
+fn a_member_that_comes_back_does_not_give_up_state_that_the_others_keep() {
+    let (list, folder) = (addresses(2), Folder::new());
+    let start = |process| counting::<u8>(durable(&list, process, &folder).discard_state_of("counts"), 3000);
+    let [(first, at_first), (second, before)] = [0, 1].map(start);
+    checkpoint_after(&second, 500);
+    second.cancel().wait().unwrap_err();
+    let (second, after) = start(1);
+    assert!(first.wait().is_ok() && second.wait().is_ok());
+    assert_eq!(
+        [at_first.take(), before.take(), after.take()].concat().iter().filter(|&&count| count == 300).count(),
+        10
+    );
+}

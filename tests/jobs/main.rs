@@ -6,6 +6,7 @@ mod checkpoints;
 mod csv;
 mod data_sets;
 mod endpoints;
+mod every_state;
 mod fast_paths;
 mod files;
 mod formats;

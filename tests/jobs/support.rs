@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use greenwave::prelude::*;
-use greenwave::{Collected, JobHandle, Stream};
+use greenwave::{Collected, JobHandle, Phase, Stream};
 
 /// A key, a timestamp in milliseconds, and a value.
 pub type Reading = (String, i64, i64);
@@ -53,8 +53,8 @@ pub fn wait_until(mut condition: impl FnMut() -> bool) {
 /// Waits until the job has read this many records and a checkpoint covers them.
 #[track_caller]
 pub fn checkpoint_after(job: &JobHandle, records: u64) {
-    wait_until(|| job.counts().records_in >= records);
-    job.checkpoint().wait().unwrap();
+    wait_until(|| job.counts().records_in >= records || job.status().phase == Phase::Failed);
+    job.checkpoint().wait().unwrap_or_else(|error| panic!("{error}: {}", job.explain()));
 }
 
 #[track_caller]

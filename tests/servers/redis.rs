@@ -40,7 +40,7 @@ fn what_the_sinks_write_is_read_and_looked_up() {
     );
     try_write([("round:hash", reading(u64::MAX))], redis.set_hash()).unwrap();
     try_write([("round:json", reading(2))], redis.set()).unwrap();
-    try_write([("round:float", 0.25), ("round:float", 0.5)], redis.increment()).unwrap();
+    try_write([("round:float", 0.65_f32), ("round:float", 0.1)], redis.increment()).unwrap();
     assert_eq!(ask::<String>(("HGET", "round:hash", "at")), "1970-01-01T00:00:01.5Z");
     let job = Job::new("lookups");
     let keys = job.collection(["hash", "json", "float"].map(|name| format!("round:{name}")));
@@ -85,7 +85,8 @@ fn entries_that_are_trimmed_unread_are_an_error_and_those_read_are_not() {
     let (_turn, folder) = (REDIS.share(), Folder::new());
     let start = || {
         let job = folder.job();
-        job.source(connect().read_stream::<Reading>("trimmed")).for_each(drop);
+        let start = Start::At(Timestamp::from_millis(2));
+        job.source(connect().read_stream::<Reading>("trimmed").start(start)).for_each(drop);
         job.start().unwrap()
     };
     let add_and_keep = |count: u64, kept: u64| {

@@ -338,6 +338,7 @@ fn postgres_arrays_uuids_and_enums_survive_the_round_trip() {
         .query::<(String, Vec<Option<String>>, Colour, i16, Vec<f64>)>("SELECT * FROM typed")
         .order_by("id");
     assert_eq!(read(query), [row]);
+    assert_fails_at_once(try_write([(None::<String>, ["a\0b"])], db.insert("typed")), &["NUL character"]);
 }
 
 #[test]
@@ -377,4 +378,12 @@ fn the_pool_serves_foreach_partition_inside_an_actix_system() {
         job.start().unwrap().await.unwrap();
     });
     assert!(read(db.query::<i32>("SELECT n FROM batches ORDER BY n")).into_iter().eq(0..100));
+}
+
+#[test]
+fn a_mysql_procedure_that_fails_after_giving_rows_fails_the_job() {
+    let (_turn, db) = (MYSQL.share(), MySql::new(&MYSQL.url()).unwrap());
+    let procedure = "CREATE PROCEDURE half(n INT) BEGIN SELECT n; SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'halfway'; END";
+    db.connection().unwrap().query_drop(procedure).unwrap();
+    assert_fails_at_once(try_write([1], db.statement("CALL half(?)")), &["halfway"]);
 }

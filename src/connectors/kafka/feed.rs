@@ -88,7 +88,9 @@ impl<T> PartitionFeed<T> {
         };
         let (mut records, mut bad, before) = (Items::default(), Vec::new(), span.next);
         let is_done = |span: &Span| topic.is_bounded && span.next >= span.end;
-        for _ in 0..limit {
+        // Only a message counts. The queue wakes nobody while it still holds anything.
+        let mut taken = 0;
+        while taken < limit {
             let message = match (!is_done(span)).then(|| queue.poll(Duration::ZERO)).flatten() {
                 None => break,
                 Some(Ok(message)) => KafkaMessage(message),
@@ -103,6 +105,7 @@ impl<T> PartitionFeed<T> {
                 }
                 Some(Err(error)) => return Err(classify(error)),
             };
+            taken += 1;
             let is_past_end = topic.is_bounded && message.offset() >= span.end;
             (span.next, self.has_caught_up) = (message.offset() + 1, false);
             if is_past_end

@@ -1,6 +1,7 @@
 //! A message as a decoding function sees it, and the id that our sink puts in its headers.
 
 use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rdkafka::message::{BorrowedMessage, Headers, Message};
 use serde::de::DeserializeOwned;
@@ -37,7 +38,10 @@ impl KafkaMessage<'_> {
 
     /// The value of its last header of this name.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
-        self.0.headers()?.iter().filter(|header| header.key == name).last()?.value
+        let headers = self.0.headers()?;
+        // The client panics at a name that is not UTF-8, which any producer could send.
+        let at = |place| catch_unwind(AssertUnwindSafe(|| headers.try_get(place))).ok().flatten();
+        (0..headers.count()).rev().filter_map(at).find(|header| header.key == name)?.value
     }
 
     /// The number of its partition.

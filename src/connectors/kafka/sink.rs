@@ -27,8 +27,12 @@ const DEFAULTS: [(&str, &str); 3] = [
 ];
 /// A message that failed while later ones arrived would be taken for a repeat when it is sent again.
 /// So none times out by itself, and any other gap stops the producer.
-const FIXED: [(&str, &str); 3] =
-    [("enable.idempotence", "true"), ("enable.gapless.guarantee", "true"), ("message.timeout.ms", "0")];
+const FIXED: [(&str, &str); 4] = [
+    ("enable.idempotence", "true"),
+    ("enable.gapless.guarantee", "true"),
+    ("message.timeout.ms", "0"),
+    ("delivery.timeout.ms", "0"),
+];
 /// The most that the id and the format add to a message.
 const OVERHEAD: usize = 200;
 const RECOUNT_AFTER: Duration = Duration::from_secs(30);

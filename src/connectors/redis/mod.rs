@@ -43,7 +43,7 @@ fn classify(error: RedisError) -> Error {
     let refusals = error.into_server_errors().unwrap_or_default();
     let is_passing = refusals.iter().any(|(_, refusal)| PASSING.contains(&refusal.code()));
     fault(
-        (is_link || is_passing || message.contains("max number of clients")) && !blames_certificate(&message),
+        (is_link && !blames_certificate(&message)) || is_passing || message.contains("max number of clients"),
         message,
     )
 }

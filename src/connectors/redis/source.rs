@@ -122,7 +122,7 @@ impl Entries {
     fn fetch(&self, connection: &mut Connection, at: &Position, count: usize) -> Result<(Info, Vec<Reply>)> {
         let mut request = redis::pipe();
         request.atomic().cmd("XINFO").arg("STREAM").arg(&self.key);
-        let end = at.end.as_deref().filter(|_| self.is_bounded).unwrap_or("+");
+        let end = at.end.as_deref().unwrap_or("+");
         request.cmd("XRANGE").arg(&self.key).arg(format!("({}", at.after)).arg(end).arg("COUNT").arg(count);
         match request.query(connection) {
             Ok((info, entries)) => Ok((Info::of(info)?, entries)),
@@ -137,11 +137,36 @@ impl Entries {
         let beginning = Position { after: "0-0".into(), ..Position::default() };
         let (info, _) = self.fetch(connection, &beginning, 1)?;
         let (after, passed) = match self.start {
-            Start::At(time) if time.millis() > 0 => (format!("{}-{}", time.millis() - 1, u64::MAX), None),
+            Start::At(time) if time.millis() > 0 => {
+                let after = format!("{}-{}", time.millis() - 1, u64::MAX);
+                let passed = self.count_until(connection, &after)?;
+                (after, passed)
+            }
             Start::Latest => (info.last_id.clone(), info.added),
             _ => (beginning.after, info.removed()),
         };
-        Ok(self.first.get_or_init(|| Position { after, end: Some(info.last_id), passed }).clone())
+        Ok(self
+            .first
+            .get_or_init(|| Position { after, end: self.is_bounded.then_some(info.last_id), passed })
+            .clone())
+    }
+
+    /// How many entries have ever been added up to this id. Only those that are there can be counted.
+    fn count_until(&self, connection: &mut Connection, last: &str) -> Result<Option<u64>> {
+        let mut at = Position { after: "0-0".into(), end: Some(last.into()), passed: None };
+        loop {
+            let (info, entries) = self.fetch(connection, &at, 4096)?;
+            let Some(removed) = info.removed() else { return Ok(None) };
+            let passed = at.passed.unwrap_or(0).max(removed) + entries.len() as u64;
+            match entries
+                .into_iter()
+                .next_back()
+                .and_then(|entry| unpack(entry, &mut Vec::new(), &mut Vec::new()))
+            {
+                Some(after) => (at.after, at.passed) = (after, Some(passed)),
+                None => return Ok(Some(passed)),
+            }
+        }
     }
 
     fn read<T: DeserializeOwned>(

@@ -108,6 +108,8 @@ impl<'de> Visitor<'de> for Whole {
         visit_u64(u64) => Value::of_unsigned,
         visit_i128(i128) => |wide: i128| Value::Text(wide.to_string()),
         visit_u128(u128) => |wide: u128| Value::Text(wide.to_string()),
+        // Widening would turn 0.1 into 0.10000000149.
+        visit_f32(f32) => |narrow: f32| Value::Float(narrow.to_string().parse().unwrap_or(narrow.into())),
         visit_f64(f64) => Value::Float,
         visit_str(&str) => |text: &str| Value::Text(text.to_owned()),
         visit_bytes(&[u8]) => |bytes: &[u8]| Value::Bytes(bytes.to_owned()),

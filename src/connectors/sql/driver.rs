@@ -68,6 +68,7 @@ pub trait Driver: Connect {
 
     /// Whether one upsert may name a key twice.
     const UPDATES_TWICE: bool;
+    const TEXT_MAY_HAVE_NUL: bool;
 
     /// An expression for a text column that is equal just where the column's collation says so.
     fn sort_key(column: &str) -> String;

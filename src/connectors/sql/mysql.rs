@@ -77,6 +77,7 @@ impl Driver for Session {
     const QUOTE: char = '`';
     const TABLE_OPTIONS: &str = " ENGINE=InnoDB";
     const UPDATES_TWICE: bool = true;
+    const TEXT_MAY_HAVE_NUL: bool = true;
 
     fn configure(address: &mut Address) -> Result<Opts> {
         let authority = address.take("ssl-ca").map(PathBuf::from);
@@ -84,8 +85,8 @@ impl Driver for Session {
             address.take_choice("ssl-mode", &["DISABLED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"])?;
         let mode = mode.unwrap_or(if authority.is_some() { "VERIFY_IDENTITY" } else { "DISABLED" });
         let tls = SslOpts::default()
-            .with_root_cert_path(authority)
-            .with_danger_accept_invalid_certs(mode == "REQUIRED")
+            .with_root_cert_path(authority.clone())
+            .with_danger_accept_invalid_certs(mode == "REQUIRED" && authority.is_none())
             .with_danger_skip_domain_validation(mode != "VERIFY_IDENTITY");
         let given =
             Opts::from_url(address.url().as_str()).map_err(|cause| address.blame(Error::invalid(cause)))?;
@@ -151,7 +152,13 @@ impl Driver for Session {
     }
 
     fn execute(&mut self, sql: &str, values: impl Iterator<Item = Value>) -> Result<()> {
-        self.connection.exec_drop(sql, Vec::from_iter(values.map(to_raw))).map_err(classify)
+        // A procedure may fail after it has given rows, and dropping those would drop the error too.
+        let mut results =
+            self.connection.exec_iter(sql, Vec::from_iter(values.map(to_raw))).map_err(classify)?;
+        while let Some(mut rows) = results.iter() {
+            rows.try_for_each(|row| row.map(drop)).map_err(classify)?;
+        }
+        Ok(())
     }
 
     fn query(

@@ -118,6 +118,7 @@ impl Driver for Session {
     const QUOTE: char = '"';
     const TABLE_OPTIONS: &str = "";
     const UPDATES_TWICE: bool = false;
+    const TEXT_MAY_HAVE_NUL: bool = false;
 
     fn configure(address: &mut Address) -> Result<Self::Config> {
         let authority = address.take("sslrootcert");

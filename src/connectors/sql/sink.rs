@@ -96,7 +96,8 @@ impl<D: Driver> Transaction<D> {
 
 impl<D: Driver> Rows<D> {
     fn learn(&mut self, keeps_ledger: bool) -> Result<()> {
-        let mut connection = self.pool.get()?;
+        // A pooled connection would remember the table as it was.
+        let mut connection = self.pool.connect()?;
         let driver::Description { columns, parameters } = match &self.target {
             Target::Statement(sql) => connection.describe(sql)?,
             Target::Table { name, .. } => {
@@ -216,7 +217,15 @@ impl<D: Driver, T: Serialize> Server<T> for Rows<D> {
     fn encode(&mut self, records: &[T], bytes: &mut Vec<u8>) -> Result<()> {
         let start = bytes.len();
         records.iter().try_for_each(|record| fields::encode(bytes, record))?;
-        let checked = self.for_each(&bytes[start..], |rows, _, size| match rows.facts.most_bytes {
+        let has_nul = |value: &Value| match value {
+            Value::Text(text) => text.contains('\0'),
+            Value::Nested(json) => json.to_string().replace("\\\\", "").contains("\\u0000"),
+            _ => false,
+        };
+        let checked = self.for_each(&bytes[start..], |rows, values, size| match rows.facts.most_bytes {
+            _ if !D::TEXT_MAY_HAVE_NUL && values.iter().any(has_nul) => {
+                Err(Error::data("a record has a NUL character in its text, which the server cannot store; remove it, or write bytes"))
+            }
             most if size > most => Err(Error::data(format_args!(
                 "a record has about {size} bytes, and the server takes {most} in one statement"
             ))),

@@ -21,6 +21,8 @@ pub struct Hello {
     pub last_checkpoint: u64,
     /// Process 0's is used for a job with no checkpoint yet.
     pub new_line: u64,
+    /// If it has run with the others before: the checkpoint that they began from, if any.
+    pub began_from: Option<Option<u64>>,
     /// By node: the partitions that a source has discovered.
     pub partitions: Vec<Vec<String>>,
 }
@@ -31,6 +33,7 @@ pub fn describe(layout: &Layout, settings: &Settings, origin: Option<u64>) -> Re
     let mut lines = vec![
         format!("greenwave {}", env!("CARGO_PKG_VERSION")),
         format!("the job {:?}", settings.name),
+        format!("given up the state of {:?}", settings.discarded_state),
         format!("{} addresses", layout.processes),
         format!("a parallelism of {} (by default, its number of cores)", settings.parallelism),
         format!(

@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use crossbeam_channel::{Receiver, Sender};
 use serde::{Deserialize, Serialize};
-use timely::bytes::arc::Bytes;
+use timely::bytes::arc::{Bytes, BytesMut};
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
 use timely::communication::{Allocator, Bytesable, Hooks, Push};
@@ -38,8 +38,8 @@ use crate::time::{END_OF_TIME, Millis};
 
 /// The figures go out this often, and are the heartbeat.
 const PULSE: Duration = Duration::from_millis(200);
-/// Watermarks that others may be waiting for go out no more often than this.
-const HOLDS_SPACING: Duration = Duration::from_millis(1);
+/// After a send, the next waits this long and takes all that has gathered. Each wakes four threads.
+const SPACING: Duration = Duration::from_micros(500);
 
 pub enum Event {
     Heard(usize, Note),
@@ -69,31 +69,51 @@ fn frame(envelope: &Envelope) -> Vec<u8> {
     bytes
 }
 
-enum Frame {
-    Outgoing(Vec<u8>),
+/// What timely carries at once: frames, each after its length.
+enum Bundle {
+    Outgoing(Vec<Vec<u8>>),
     Incoming(Bytes),
 }
 
-impl Frame {
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Outgoing(bytes) => bytes,
+impl Bundle {
+    fn frames(self) -> impl Iterator<Item = Bytes> {
+        let mut rest = match self {
             Self::Incoming(bytes) => bytes,
-        }
+            // One for this process has not been through a socket.
+            own => {
+                let mut bytes = Vec::new();
+                own.into_bytes(&mut bytes);
+                let length = bytes.len();
+                BytesMut::from(bytes).extract_to(length)
+            }
+        };
+        std::iter::from_fn(move || {
+            let length = u64::from_le_bytes(*rest.first_chunk()?);
+            rest.extract_to(8);
+            Some(rest.extract_to(length as usize))
+        })
     }
 }
 
-impl Bytesable for Frame {
+impl Bytesable for Bundle {
     fn from_bytes(bytes: Bytes) -> Self {
         Self::Incoming(bytes)
     }
 
     fn length_in_bytes(&self) -> usize {
-        self.bytes().len()
+        match self {
+            Self::Outgoing(frames) => frames.iter().map(|frame| 8 + frame.len()).sum(),
+            Self::Incoming(bytes) => bytes.len(),
+        }
     }
 
     fn into_bytes<W: io::Write>(&self, writer: &mut W) {
-        let _into_memory = writer.write_all(self.bytes());
+        let _into_memory = match self {
+            Self::Outgoing(frames) => frames.iter().try_for_each(|frame| {
+                writer.write_all(&(frame.len() as u64).to_le_bytes()).and(writer.write_all(frame))
+            }),
+            Self::Incoming(bytes) => writer.write_all(bytes),
+        };
     }
 }
 
@@ -117,13 +137,21 @@ struct Shared {
     orders: Sender<Order>,
     worker: OnceLock<Thread>,
     holds_have_moved: AtomicBool,
+    /// Set while the worker has no send coming, and so must be woken for one.
+    is_idle: AtomicBool,
     losses: Mutex<Vec<(usize, io::Error)>>,
 }
 
 impl Shared {
     fn order(&self, order: Order) {
         let _attempt_is_over = self.orders.send(order);
-        self.wake();
+        self.wake_if_idle();
+    }
+
+    fn wake_if_idle(&self) {
+        if self.is_idle.swap(false, Ordering::SeqCst) {
+            self.wake();
+        }
     }
 
     fn wake(&self) {
@@ -145,9 +173,9 @@ impl Exchange {
         threads: &Threads,
         report: impl Fn(Event) + Send + 'static,
     ) -> Result<Self> {
-        let ((orders, queue), (worker, holds_have_moved, losses)) =
+        let ((orders, queue), (worker, holds_have_moved, is_idle, losses)) =
             (crossbeam_channel::unbounded(), Default::default());
-        let shared = Arc::new(Shared { orders, worker, holds_have_moved, losses });
+        let shared = Arc::new(Shared { orders, worker, holds_have_moved, is_idle, losses });
         let own = Arc::clone(&shared);
         threads.spawn("exchange", move || {
             own.worker.get_or_init(std::thread::current);
@@ -212,7 +240,7 @@ impl Network for Exchange {
         let shared = Arc::clone(&self.shared);
         Arc::new(move || {
             if !shared.holds_have_moved.swap(true, Ordering::SeqCst) {
-                shared.wake();
+                shared.wake_if_idle();
             }
         })
     }
@@ -248,40 +276,57 @@ fn run(
     // The guard waits for timely's threads, which end once the worker is gone.
     let (mut builders, _guard) = started.map_err(|cause| Error::io("cannot start the exchange", cause))?;
     let config = Config::default().progress_mode(ProgressMode::Eager).idle_spin(Duration::ZERO);
-    let mut worker = Worker::new(config, Allocator::Tcp(builders.remove(0).build()), None);
+    // Without a clock, a worker never parks.
+    let mut worker = Worker::new(config, Allocator::Tcp(builders.remove(0).build()), Some(Instant::now()));
     let mut tracker = Tracker::new(&mut worker);
     // No dataflow has this address. The loop below reads the channel itself.
     let (pushers, mut puller) =
         worker.allocate(worker.new_identifier(), Rc::from([worker.next_dataflow_index()]));
-    let now = Instant::now();
-    let mut post =
-        Post { process, pushers, local: None, early: Vec::new(), next_pulse: now, next_holds: now, report };
+    let (mut next_send, mut next_pulse, unsent) =
+        (Instant::now(), Instant::now(), vec![Vec::new(); pushers.len()]);
+    let mut post = Post { process, pushers, unsent, local: None, early: Vec::new(), report };
     loop {
         // Everything from a peer that has gone is in timely's queues by now, and is delivered first.
-        let losses = std::mem::take(&mut *lock(&shared.losses));
-        loop {
-            match orders.try_recv() {
-                Ok(Order::Send(to, bytes)) => post.send(to, bytes),
-                Ok(Order::SendTimes(to)) => post.send_figures(to..to + 1, false),
-                Ok(Order::Stored(checkpoint)) => tracker.advance_past(checkpoint),
-                Ok(Order::Attach(local)) => post.attach(local)?,
-                Ok(Order::Close) | Err(TryRecvError::Disconnected) => {
-                    worker.step();
-                    return Ok(());
+        let (losses, now) = (std::mem::take(&mut *lock(&shared.losses)), Instant::now());
+        if now >= next_send {
+            // An order that comes from here on wakes the loop again.
+            shared.is_idle.swap(true, Ordering::SeqCst);
+            let mut is_closing = false;
+            for order in orders.try_iter().take(orders.len()) {
+                match order {
+                    Order::Send(to, frame) => post.unsent[to].push(frame),
+                    Order::SendTimes(to) => post.add_figures(to..to + 1, false),
+                    Order::Stored(checkpoint) => tracker.advance_past(checkpoint),
+                    Order::Attach(local) => post.attach(local)?,
+                    Order::Close => is_closing = true,
                 }
-                Err(TryRecvError::Empty) => break,
+            }
+            if shared.holds_have_moved.swap(false, Ordering::SeqCst) || now >= next_pulse {
+                post.add_figures(0..post.unsent.len(), now >= next_pulse);
+                next_pulse = if now >= next_pulse { now + PULSE } else { next_pulse };
+            }
+            if post.send_all() {
+                shared.is_idle.store(false, Ordering::SeqCst);
+                next_send = now + SPACING;
+            }
+            if is_closing {
+                worker.step();
+                return Ok(());
             }
         }
-        let patience = post.send_what_is_due(&shared.holds_have_moved);
         worker.step();
         let mut deliver_all = |tracker: &mut Tracker| {
-            std::iter::from_fn(|| puller.recv()).try_for_each(|frame| post.deliver(frame))?;
+            std::iter::from_fn(|| puller.recv())
+                .flat_map(Bundle::frames)
+                .try_for_each(|frame| post.deliver(frame))?;
             tracker.have_all_stored().then(|| report(Event::AllStored));
             Ok::<_, Error>(())
         };
         deliver_all(&mut tracker)?;
         losses.into_iter().for_each(|(peer, cause)| report(Event::Lost(peer, cause)));
-        worker.step_or_park(Some(patience));
+        worker.step_or_park(Some(
+            if next_send > now { next_send } else { next_pulse }.saturating_duration_since(now),
+        ));
         deliver_all(&mut tracker)?;
     }
 }
@@ -330,38 +375,30 @@ impl Tracker {
 
 struct Post<'a> {
     process: usize,
-    pushers: Vec<Box<dyn Push<Frame>>>,
+    /// These two are by process.
+    pushers: Vec<Box<dyn Push<Bundle>>>,
+    unsent: Vec<Vec<Vec<u8>>>,
     local: Option<Box<Local>>,
     /// Frames from processes whose actors were there before ours.
-    early: Vec<Frame>,
-    next_pulse: Instant,
-    next_holds: Instant,
+    early: Vec<Bytes>,
     report: &'a dyn Fn(Event),
 }
 
 impl Post<'_> {
-    fn send(&mut self, to: usize, bytes: Vec<u8>) {
-        self.pushers[to].send(Frame::Outgoing(bytes));
-        self.pushers[to].done();
+    /// Returns whether there was anything.
+    fn send_all(&mut self) -> bool {
+        let waiting = self.pushers.iter_mut().zip(&mut self.unsent).filter(|(_, frames)| !frames.is_empty());
+        waiting.fold(false, |_, (pusher, frames)| {
+            pusher.send(Bundle::Outgoing(std::mem::take(frames)));
+            pusher.done();
+            true
+        })
     }
 
-    fn send_figures(&mut self, to: std::ops::Range<usize>, with_instances: bool) {
+    fn add_figures(&mut self, to: std::ops::Range<usize>, with_instances: bool) {
         let figures = self.local.as_ref().map(|local| local.mirror.read(with_instances));
-        let (bytes, own) = (frame(&Envelope::Figures(figures.unwrap_or_default())), self.process);
-        to.filter(|&to| to != own).for_each(|to| self.send(to, bytes.clone()));
-    }
-
-    /// Returns how long until more may be due.
-    fn send_what_is_due(&mut self, holds_have_moved: &AtomicBool) -> Duration {
-        let now = Instant::now();
-        let is_pulse = now >= self.next_pulse;
-        if (now >= self.next_holds && holds_have_moved.swap(false, Ordering::SeqCst)) || is_pulse {
-            self.send_figures(0..self.pushers.len(), is_pulse);
-            (self.next_holds, self.next_pulse) =
-                (now + HOLDS_SPACING, if is_pulse { now + PULSE } else { self.next_pulse });
-        }
-        (if holds_have_moved.load(Ordering::SeqCst) { self.next_holds } else { self.next_pulse })
-            .saturating_duration_since(now)
+        let bytes = frame(&Envelope::Figures(figures.unwrap_or_default()));
+        to.filter(|&to| to != self.process).for_each(|to| self.unsent[to].push(bytes.clone()));
     }
 
     fn attach(&mut self, local: Box<Local>) -> Result<()> {
@@ -369,8 +406,8 @@ impl Post<'_> {
         std::mem::take(&mut self.early).into_iter().try_for_each(|frame| self.deliver(frame))
     }
 
-    fn deliver(&mut self, frame: Frame) -> Result<()> {
-        let mut contents = Unpacker::new(frame.bytes());
+    fn deliver(&mut self, frame: Bytes) -> Result<()> {
+        let mut contents = Unpacker::new(&frame);
         let (envelope, length) = (contents.next()?, contents.rest.len());
         let item = |channel, item| Mail::Item { channel, item: Sealed::new(item) };
         let (instance, mail, local) = match (envelope, &self.local) {
@@ -389,7 +426,7 @@ impl Post<'_> {
             (Envelope::Batch(to, channel, (node, input)), Some(local)) => {
                 let wire = local.wires[node][input].ok_or(super::packed::Unfit)?;
                 // The actor decodes it, so that this thread never runs users' code.
-                let decode = move || (wire.decode)(&frame.bytes()[frame.bytes().len() - length..]);
+                let decode = move || (wire.decode)(&frame[frame.len() - length..]);
                 (to, Mail::Parcel { channel, decode: Box::new(decode) }, local)
             }
             (Envelope::Idle(to, channel, is_idle), Some(local)) => {

@@ -20,11 +20,15 @@ pub enum Note {
     Wish {
         savepoint: bool,
     },
+    /// To the leader: it has been asked to stop the job, perhaps with a savepoint.
+    AskToStop {
+        outcome: Outcome,
+        savepoint: bool,
+    },
     /// To the leader: all its instances have ended.
     Ended {
         outcome: Outcome,
         counts: Counts,
-        savepoint: bool,
     },
     /// To the leader: it has released the checkpoint's output.
     Done {
@@ -41,10 +45,11 @@ pub enum Note {
     },
     /// From the leader: all are done.
     Complete,
+    /// From the leader. The first counts, so that no process drains while another keeps its windows open.
+    Stop(Outcome),
 
     /// To a gatherer: a piece of its share of the checkpoint, as a savepoint. An empty one is the last.
     Share(#[serde(with = "serde_bytes")] Vec<u8>),
-    Stop(Outcome),
     /// Its last word before it hangs up.
     Leave(Reason),
 }

@@ -51,13 +51,14 @@ impl Supervisor {
                 .map(|it| it.checkpoint)
                 .fold(self.charge.last_checkpoint, u64::max),
             checkpoints,
+            began_from: self.charge.member.as_ref().and_then(|member| member.began_from),
             new_line: fastrand::u64(..),
             partitions: (0..layout.places.len()).map(|node| layout.partition_names(node)).collect(),
         };
         let (threads, name, board) = (threads.clone(), settings.name.clone(), Arc::clone(&self.charge.board));
         let (address, attempt, member) = (context.address(), self.attempt_number, self.member());
         agreement::check_own(&hello.checkpoints, &member.cluster)?;
-        let gather = member.door.gather(&hello, member.is_veteran)?;
+        let gather = member.door.gather(&hello, member.began_from.is_some())?;
         threads.spawn("join", move || {
             let mut since = Some(Instant::now());
             let peers = gather(&mut |missing: &str| {
@@ -75,8 +76,8 @@ impl Supervisor {
     fn agree(&mut self, own: Hello, peers: Vec<Option<Peer>>, context: &mut Context<Self>) -> Result<()> {
         let hellos =
             Vec::from_iter(peers.iter().map(|peer| peer.as_ref().map_or(&own, |peer| &peer.hello).clone()));
-        let Member { cluster, is_veteran, .. } = self.member();
-        let (cluster, is_veteran) = (cluster.clone(), *is_veteran);
+        let Member { cluster, began_from, .. } = self.member();
+        let (cluster, is_veteran) = (cluster.clone(), began_from.is_some());
         let shares = agreement::newest_common(&hellos, &cluster).map_err(|(error, stale)| {
             // Its directory may yet be put back.
             if is_veteran && !stale.contains(&cluster.process) {
@@ -97,9 +98,13 @@ impl Supervisor {
         let streams = peers.into_iter().map(|peer| Some(peer?.stream)).collect();
         let exchange = Exchange::start(streams, cluster.process, &self.charge.job.threads, report)?;
         self.member().round = Some(Round::new(exchange, line, cluster.addresses.len()));
+        self.ask_to_stop();
         let load = move |store: &mut Store| {
             store.forget_after(checkpoint)?;
-            checkpoint.map(|checkpoint| store.load(checkpoint)).transpose()
+            // All hold it, and restoring it releases its output.
+            checkpoint
+                .map(|checkpoint| store.mark_complete(checkpoint).and_then(|()| store.load(checkpoint)))
+                .transpose()
         };
         self.with_store(context, load, move |supervisor, own, context| {
             let restored = supervisor.restore(shares.zip(own), &hellos, &cluster)?;
@@ -119,17 +124,20 @@ impl Supervisor {
         hellos: &[Hello],
         cluster: &Cluster,
     ) -> Result<Restored> {
-        let is_first = !std::mem::replace(&mut self.member().is_veteran, true);
+        let is_first = self.member().began_from.is_none();
         let (charge, processes) = (&mut self.charge, cluster.addresses.len());
         let Blueprint { layout, settings, .. } = &mut charge.job;
         let mut restored = charge.initial.clone();
+        charge.misfit.clone().filter(|_| stored.is_none()).map_or(Ok(()), Err)?;
         if let Some((mut shares, own)) = stored {
             if charge.initial.from_savepoint && own.origin != charge.origin {
                 return Err(Error::snapshot(
                     "the state directory holds checkpoints that do not come from the savepoint; use a new directory",
                 ));
             }
-            let is_initial = is_first || charge.initial.checkpoint == Some(own.checkpoint);
+            // A process that comes back must not give up state that the others keep.
+            let is_initial =
+                hellos.iter().filter_map(|hello| hello.began_from).all(|first| first == Some(own.checkpoint));
             (charge.origin, shares[cluster.process]) = (own.origin, own);
             let discarded = if is_initial { &settings.discarded_state[..] } else { &[] };
             restored = Restored {
@@ -167,6 +175,8 @@ impl Supervisor {
         restored.verify_sources(layout)?;
         if is_first {
             charge.initial = restored.clone();
+            let began_from = hellos.iter().find_map(|hello| hello.began_from).unwrap_or(restored.checkpoint);
+            self.member().began_from = Some(began_from);
         }
         Ok(restored)
     }

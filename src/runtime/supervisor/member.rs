@@ -27,8 +27,8 @@ const PIECE: usize = 1 << 20;
 pub struct Member {
     pub cluster: Cluster,
     pub door: Door,
-    /// Whether it has run with the others before.
-    pub is_veteran: bool,
+    /// As in its [`Hello`](agreement::Hello).
+    pub began_from: Option<Option<u64>>,
     pub round: Option<Round>,
 }
 
@@ -42,7 +42,7 @@ impl Member {
     ) -> Result<Option<Self>> {
         let Some(cluster) = settings.cluster.clone() else { return Ok(None) };
         let door = Door::open(&cluster, agreement::describe(layout, settings, origin)?, threads)?;
-        Ok(Some(Self { cluster, door, is_veteran: false, round: None }))
+        Ok(Some(Self { cluster, door, began_from: None, round: None }))
     }
 }
 
@@ -56,6 +56,8 @@ pub struct Round {
     /// What it has told the leader since the last checkpoint began.
     wished: Option<bool>,
     has_said_ended: bool,
+    /// How the leader has said to stop.
+    pub stop: Option<Outcome>,
     gatherers: Vec<usize>,
     /// For a gatherer: the shares by process, how many are whole, and where to write them.
     shares: (Vec<Vec<u8>>, usize),
@@ -91,6 +93,7 @@ impl Round {
             early,
             wished,
             has_said_ended,
+            stop: None,
             gatherers,
             shares,
             paths,
@@ -160,8 +163,12 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn tell_all(&mut self, note: &Note) {
-        self.round().into_iter().for_each(|round| round.say_to_all(note));
+    /// Passes a stop that has been asked for on to the leader.
+    pub(super) fn ask_to_stop(&mut self) {
+        let savepoint = self.final_savepoint.is_some();
+        if let Some((outcome, round)) = self.stop.zip(self.round()) {
+            round.exchange.say(LEADER, Note::AskToStop { outcome, savepoint });
+        }
     }
 
     pub(super) fn share(&mut self) -> Option<Share> {
@@ -192,7 +199,7 @@ impl Supervisor {
     pub(super) fn keep_in_step(&mut self, context: &mut Context<Self>) {
         let ended = self.coordinator.outcome().map(|outcome| (outcome, self.coordinator.counts()));
         let wish = self.waiters.iter().map(|waiter| waiter.savepoint.is_some()).max();
-        let (savepoint, checkpoint) = (self.final_savepoint.is_some(), self.charge.last_checkpoint + 1);
+        let checkpoint = self.charge.last_checkpoint + 1;
         let is_leader = self.charge.job.layout.process == LEADER;
         let Some(round) = self.round() else { return };
         if let Some(savepoint) = wish.filter(|_| wish > round.wished) {
@@ -201,7 +208,7 @@ impl Supervisor {
         }
         if let Some((outcome, counts)) = ended.filter(|_| !round.has_said_ended) {
             round.has_said_ended = true;
-            round.exchange.say(LEADER, Note::Ended { outcome, counts, savepoint });
+            round.exchange.say(LEADER, Note::Ended { outcome, counts });
         }
         let is_final = round.lead.ended.len() == round.processes();
         let is_wanted = is_final || round.lead.is_asked;
@@ -268,10 +275,11 @@ impl Supervisor {
                 lead.is_asked = true;
                 lead.gatherers.extend(savepoint.then_some(from));
             }
-            Note::Ended { outcome, counts, savepoint } => {
-                lead.ended.push((outcome, counts));
+            Note::AskToStop { outcome, savepoint } => {
                 lead.final_gatherers.extend(savepoint.then_some(from));
+                round.say_to_all(&Note::Stop(outcome));
             }
+            Note::Ended { outcome, counts } => lead.ended.push((outcome, counts)),
             Note::Done { cost } => {
                 self.schedule.last_cost = self.schedule.last_cost.max(cost);
                 lead.done = lead.done.map(|done| done + 1);
@@ -301,7 +309,12 @@ impl Supervisor {
                 round.shares.0[from].extend(piece);
                 self.write_savepoints(context);
             }
-            Note::Stop(outcome) => self.stop_at(outcome, context),
+            Note::Stop(outcome) if round.stop.is_none() => {
+                round.stop = Some(outcome);
+                self.expect_stop(outcome, context);
+                self.stop_sources();
+            }
+            Note::Stop(_) => {}
             Note::Leave(Reason::Finished) => round.finished.push(from),
             Note::Leave(Reason::Outdated) => self.lay_out_again(context),
             Note::Leave(Reason::Failed { process, message, is_final }) => {
@@ -390,6 +403,9 @@ impl Supervisor {
 
     pub(super) fn leave_after(&mut self, error: &Error, is_final: bool) {
         let (process, message) = (self.charge.job.layout.process, error.to_string());
+        if let Some(round) = self.round().filter(|_| is_final) {
+            round.passed_on.take_if(|reason| matches!(reason, Reason::Failed { is_final: false, .. }));
+        }
         self.leave(Some(Reason::Failed { process, message, is_final }));
     }
 }

@@ -19,7 +19,7 @@ use self::checkpoints::{Need, Schedule, Waiter};
 pub use self::member::Member;
 use super::attempt::{Attempt, Blueprint, Occasion};
 #[cfg(feature = "cluster")]
-use super::cluster::notes::{Note, Reason};
+use super::cluster::notes::Reason;
 use super::coordinator::Coordinator;
 use super::events::{Ending, JobEvent, Listener, Report};
 use super::handle::{Request, StopMode};
@@ -41,6 +41,9 @@ pub struct Charge {
     pub job: Blueprint,
     /// What the job starts from until it has stored a checkpoint of its own.
     pub initial: Restored,
+    /// Why that cannot be used, in a cluster that may not need it.
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    pub misfit: Option<Error>,
     pub origin: Option<u64>,
     pub last_checkpoint: u64,
     pub next_body: u64,
@@ -195,11 +198,7 @@ impl Supervisor {
         if !is_first || self.restarts.count > 0 || self.restored_from.is_some() {
             self.emit(JobEvent::Restored { checkpoint: self.restored_from });
         }
-        if let Some(outcome) = self.stop {
-            #[cfg(feature = "cluster")]
-            self.tell_all(&Note::Stop(outcome));
-            self.command(self.sources(), Command::Stop(outcome));
-        }
+        self.stop_sources();
         self.command(self.sources(), Command::Start);
         self.schedule = Schedule::default();
         self.advance(context);
@@ -255,14 +254,17 @@ impl Supervisor {
 
     fn fail(&mut self, error: Error, context: &mut Context<Self>) {
         self.emit(JobEvent::Failed(error.clone()));
+        // The others have finished, so there is nobody to restart with.
+        let is_left_alone =
+            self.charge.job.settings.membership().is_some() && matches!(self.stage, Stage::Closing(_));
         self.abandon_attempt(context);
         let records_in = lock(&self.charge.board).meters.counts().records_in;
         let decision = match self.stop {
-            Some(_) => Err(self.restarts.final_error(error.clone())),
-            None if std::mem::take(&mut self.is_sabotaged) && error.to_string() == INJECTED => {
+            stop if stop.is_some() || is_left_alone => Err(self.restarts.final_error(error.clone())),
+            _ if std::mem::take(&mut self.is_sabotaged) && error.to_string() == INJECTED => {
                 Ok(Duration::ZERO)
             }
-            None => self.restarts.after(
+            _ => self.restarts.after(
                 error.clone(),
                 &self.charge.job.settings,
                 self.started.elapsed(),
@@ -294,23 +296,31 @@ impl Supervisor {
                 if settings.checkpoints.is_some() { Outcome::Open } else { Outcome::Finished }
             }
         };
-        self.stop_at(outcome, context);
+        self.expect_stop(outcome, context);
+        #[cfg(feature = "cluster")]
+        self.ask_to_stop();
+        self.stop_sources();
     }
 
-    fn stop_at(&mut self, outcome: Outcome, context: &mut Context<Self>) {
+    /// In a cluster, they wait for the leader's word.
+    fn stop_sources(&mut self) {
+        let outcome = self.stop;
+        #[cfg(feature = "cluster")]
+        let outcome = self.round().map_or(outcome, |round| round.stop);
+        if let Some(outcome) = outcome.filter(|_| self.stage == Stage::Running) {
+            self.command(self.sources(), Command::Stop(outcome));
+        }
+    }
+
+    fn expect_stop(&mut self, outcome: Outcome, context: &mut Context<Self>) {
         let settings = Arc::clone(&self.charge.job.settings);
         if self.stop.is_some() {
             return;
         }
         self.stop = Some(outcome);
         #[cfg(feature = "cluster")]
-        {
-            self.tell_all(&Note::Stop(outcome));
-            self.stop_waiting_soon(context);
-        }
-        if self.stage == Stage::Running {
-            self.command(self.sources(), Command::Stop(outcome));
-        } else if let Some(timer) = self.restart_timer.take() {
+        self.stop_waiting_soon(context);
+        if let Some(timer) = self.restart_timer.take() {
             // The sources may hold records that only this process can replay.
             context.cancel_future(timer);
             self.reload(context);
