@@ -41,6 +41,6 @@ fn main() -> greenwave::Result<()> {
         .group_by(|line| (line.phase, line.function.clone()))
         .reduce(|a, b| Line { cars: a.cars + b.cars, ..a })
         .sort_by_key(|line| (line.phase, line.function.clone()))
-        .write_as_csv(Destination::stdout(), CsvStyle::default())?;
+        .write_csv_with(Destination::stdout(), CsvStyle::default())?;
     Ok(())
 }

@@ -43,6 +43,7 @@ pub use connectors::server::Start;
 pub use connectors::server::ledger::ServerSink;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "redis"))]
 pub use connectors::server::lookup::Lookup;
+pub use connectors::sink::answers::{Answers, Ticket};
 pub use connectors::sink::collect::Collected;
 pub use connectors::sink::courier::{Delivery, Letter, Results};
 pub use connectors::sink::custom::Sink;

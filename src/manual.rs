@@ -1,5 +1,8 @@
 //! The pages of the manual. Their examples run with the tests.
 
+#[doc = include_str!("../docs/tutorial.md")]
+pub mod tutorial {}
+
 #[doc = include_str!("../docs/actors.md")]
 pub mod actors {}
 

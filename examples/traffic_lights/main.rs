@@ -42,7 +42,8 @@ fn main() -> ExitCode {
         .split(", or give up its state")
         .next()
         .unwrap_or_default()
-        .replace("back, use", "back, or use");
+        .replace("back, use", "back, or use")
+        .replace(" with `Destination::overwrite`", "");
     let hint = HINTS.iter().find(|(words, _)| message.contains(words));
     eprintln!("error: {message}{}", hint.map_or(String::new(), |(_, option)| format!(" ({option})")));
     ExitCode::FAILURE

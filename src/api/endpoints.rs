@@ -5,10 +5,11 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::job::Job;
-use super::sinks::SinkStep;
+use super::sinks::{CUSTOM, SinkStep};
 use super::stream::Stream;
 use crate::config::require;
 use crate::connectors::inlet::Inlet;
+use crate::connectors::sink::answers::{Answers, Ticket};
 use crate::connectors::sink::courier::{Delivery, Dispatch, Letter, Numbering, Postbox, Results};
 use crate::connectors::sink::custom::Holding;
 use crate::error::BoxError;
@@ -39,17 +40,13 @@ impl<T: Data> Stream<T> {
     where
         T: Letter,
     {
-        self.sink(Dispatch::new(actor))
+        self.single(CUSTOM.into(), to_an_actor(), Holding::new(Dispatch::new(actor), false))
     }
 
     /// As [`send_to`](Self::send_to), with an id by which the actor can tell a result it has had before.
     #[track_caller]
     pub fn deliver_to(self, actor: Postbox<Delivery<T>>) -> SinkStep {
-        self.single(
-            NUMBERED.into(),
-            Traits::default(),
-            Numbering::new(Holding::new(Dispatch::new(actor), false)),
-        )
+        self.single(NUMBERED.into(), to_an_actor(), Numbering::new(Holding::new(Dispatch::new(actor), false)))
     }
 
     /// Ends the stream in a `futures::Stream` of its records, each with its id. The job goes no faster
@@ -90,6 +87,24 @@ impl<T: Data> Stream<T> {
         });
         self.into_node(Node { shape: Some("calls in flight".into()), ..Node::new("map_async", role) })
     }
+}
+
+impl<A: Data> Stream<(Ticket, A)> {
+    /// Ends the stream by taking each result back to the task that has [asked](Answers::ask) for it.
+    ///
+    /// Answers do not wait for a checkpoint, so after `kill -9` the state may lack the last ones given.
+    #[track_caller]
+    pub fn into_answers(self) -> Answers<A> {
+        let (answers, sink) = Answers::new();
+        // In a cluster this brings them to the first process, which has the inlets.
+        let gathered = self.wired().map(|answer| answer).parallelism(1);
+        gathered.sink(sink).at_least_once();
+        answers
+    }
+}
+
+fn to_an_actor() -> Traits {
+    Traits { waits_for_actor: true, ..Traits::default() }
 }
 
 const NUMBERED: &str = "numbered output";

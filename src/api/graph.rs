@@ -94,6 +94,10 @@ impl Graph {
         Arc::clone(&self.handle)
     }
 
+    pub fn waits_for_actor(&self) -> bool {
+        lock(&self.plan).sinks().any(|(_, sink)| sink.traits().waits_for_actor)
+    }
+
     pub fn outline(&self) -> Outline {
         Outline::of(&lock(&self.plan))
     }

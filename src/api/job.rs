@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::graph::Graph;
 use super::stream::Stream;
-use crate::config::{CheckpointMode, FlinkConfig, Options, Restart, Settings, StartFrom};
+use crate::config::{CheckpointMode, FlinkConfig, Options, Restart, Settings, StartFrom, require};
 use crate::connectors::source::collection::Collection;
 use crate::connectors::source::generator::Generator;
 use crate::connectors::source::rewindable::{Rewind, Rewinding};
@@ -215,6 +215,8 @@ impl Job {
 
     /// Runs the job to its end, blocking this thread.
     pub fn run(self) -> Result<Report> {
+        let rule = "`run` would block the actors that the job sends to; use `job.start()?.await`";
+        require(!(self.graph.waits_for_actor() && runtime::is_among_actors()), rule)?;
         self.start()?.wait()
     }
 

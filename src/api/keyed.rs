@@ -22,7 +22,7 @@ use crate::time::{Millis, whole_millis};
 
 /// A stream whose records are grouped by key. See the [page on state](crate::manual::state).
 ///
-/// The rolling aggregates emit a key's new result for each of its records.
+/// The rolling aggregates emit a key's new result for each of its records. Clone it to feed several steps.
 #[must_use = "a stream must end in a sink, such as `print` or `collect`"]
 pub struct KeyedStream<K: Key, T> {
     pub(super) graph: Graph,
@@ -31,6 +31,13 @@ pub struct KeyedStream<K: Key, T> {
     pub(super) selector: Arc<dyn KeySelector<T, K>>,
     pub(super) is_single: bool,
     pub(super) time_to_live: Option<(TimeDomain, Millis)>,
+}
+
+impl<K: Key, T> Clone for KeyedStream<K, T> {
+    fn clone(&self) -> Self {
+        let (graph, inputs, selector) = (self.graph.clone(), self.inputs.clone(), Arc::clone(&self.selector));
+        Self { graph, inputs, selector, ..*self }
+    }
 }
 
 impl<K: Key, T: Send + 'static> KeyedStream<K, T> {
@@ -301,6 +308,7 @@ impl<K: Key, T: Data> KeyedStream<K, T> {
             return self;
         }
         let merged = Stream::<T>::from_inputs(self.graph, self.inputs).map(|record| record);
+        merged.allow_copies();
         Self { time_to_live: self.time_to_live, ..Self::new(merged, self.selector) }
     }
 

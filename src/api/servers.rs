@@ -47,7 +47,7 @@ mod lookups {
 
         /// As [`lookup_join`](Self::lookup_join), but a record with no match is paired with `None`.
         #[track_caller]
-        pub fn left_lookup_join<K: Key, V: Clone + Send + 'static>(
+        pub fn left_outer_lookup_join<K: Key, V: Clone + Send + 'static>(
             self,
             lookup: Lookup<K, V>,
             key_of: impl Fn(&T) -> K + Send + Sync + 'static,

@@ -100,7 +100,11 @@ impl<T: Send + 'static> Stream<T> {
     /// Writes a folder of part files, split by key, time or size.
     #[track_caller]
     pub fn write_parts(self, parts: Parts<T>) -> SinkStep {
-        let traits = Traits { file: Some(parts.folder.clone()), needs_checkpoints: parts.most_age.is_some() };
+        let traits = Traits {
+            file: Some(parts.folder.clone()),
+            needs_checkpoints: parts.most_age.is_some(),
+            waits_for_actor: false,
+        };
         self.single(parts.describe(), traits, PartWriter::new(parts))
     }
 
@@ -174,4 +178,4 @@ impl<T: Send + 'static> Stream<T> {
     }
 }
 
-const CUSTOM: &str = "output to a custom sink";
+pub(super) const CUSTOM: &str = "output to a custom sink";

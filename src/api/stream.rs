@@ -62,7 +62,7 @@ impl<T: Send + 'static> Stream<T> {
         }
     }
 
-    fn allow_copies(&self)
+    pub(super) fn allow_copies(&self)
     where
         T: Clone,
     {
@@ -187,6 +187,7 @@ impl<T: Send + 'static> Stream<T> {
     where
         T: Data,
     {
+        self.allow_copies();
         KeyedStream::new(self, Arc::new(Computed(key_of)))
     }
 
@@ -195,6 +196,7 @@ impl<T: Send + 'static> Stream<T> {
     where
         T: Data,
     {
+        self.allow_copies();
         KeyedStream::new(self, Arc::new(Field(key_of)))
     }
 

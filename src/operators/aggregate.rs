@@ -220,11 +220,11 @@ impl<T> Aggregate<T> for Count {
 
 /// Whether `new` is further in the direction `wanted`. NaN beats everything, whatever the order.
 #[inline]
-pub fn beats<V: PartialOrd>(new: &V, old: &V, wanted: Ordering) -> bool {
+fn beats<V: PartialOrd>(new: &V, old: &V, wanted: Ordering) -> bool {
     new.partial_cmp(old).map_or_else(|| old.partial_cmp(old).is_some(), |order| order == wanted)
 }
 
-pub fn extreme_name(wanted: Ordering) -> &'static str {
+fn extreme_name(wanted: Ordering) -> &'static str {
     if wanted == Ordering::Less { "min" } else { "max" }
 }
 

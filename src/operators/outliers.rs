@@ -41,16 +41,21 @@ impl<T: Data, F> Outliers<T, F> {
             |partition| Watch { partition, newest: None, waiting: VecDeque::new(), heard_since_tick: false };
         let mut watches: Vec<Watch<T>> =
             partitions.into_iter().map(|partition| watch(partition.key)).collect();
-        let instances: Vec<_> = if setup.partitions.is_some() {
-            setup.saved.iter().collect()
-        } else {
-            setup.saved_share().collect()
-        };
-        for instance in instances {
+        for (number, instance) in setup.saved.iter().enumerate() {
+            let is_own = number % setup.shard.count == setup.shard.index;
             for saved in instance.header::<Vec<Watch<T>>>()? {
-                if let Some(watch) = watches.iter_mut().find(|watch| watch.partition == saved.partition) {
+                // A repartition may have been added or removed, and what waits must still have a place.
+                let goes_by_name = setup.partitions.is_some() && !saved.partition.is_empty();
+                let watch = watches
+                    .iter_mut()
+                    .find(|it| if goes_by_name { it.partition == saved.partition } else { is_own });
+                if let Some(watch) = watch {
                     watch.newest = watch.newest.max(saved.newest);
                     watch.waiting.extend(saved.waiting);
+                } else if !goes_by_name && is_own && !saved.waiting.is_empty() {
+                    return Err(crate::error::Error::snapshot(
+                        "records wait in it that no partition takes; put the repartition before it back",
+                    ));
                 }
             }
         }

@@ -9,8 +9,7 @@ use crate::error::Error;
 use crate::record::Counts;
 
 /// Something that happened to a job. See [`Job::subscribe`](crate::Job::subscribe).
-#[derive(Clone, Debug, Message)]
-#[rtype("()")]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum JobEvent {
     /// The job's actors are running for the first time.
@@ -40,6 +39,10 @@ pub enum JobEvent {
     GaveUp(Error),
     /// The job has ended well.
     Finished(Report),
+}
+
+impl Message for JobEvent {
+    type Result = ();
 }
 
 impl fmt::Display for JobEvent {

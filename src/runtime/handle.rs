@@ -25,14 +25,16 @@ use crate::time::{END_OF_TIME, Millis};
 
 pub type Answer<T> = oneshot::Sender<Result<T>>;
 
-#[derive(Message)]
-#[rtype("()")]
 pub enum Request {
     Stop(StopMode),
     Cancel,
     Sabotage,
     /// With a path, the checkpoint is also written there as a savepoint.
     Checkpoint(Option<PathBuf>, Answer<u64>),
+}
+
+impl Message for Request {
+    type Result = ();
 }
 
 #[derive(Clone, Debug)]

@@ -45,8 +45,6 @@ impl<T> Drop for Sealed<T> {
 pub type Question = dyn FnOnce(&mut dyn std::any::Any) + Send;
 
 /// What an operator actor receives. Channels are numbered by the actor that gets the message.
-#[derive(Message)]
-#[rtype("()")]
 pub enum Mail {
     Item {
         channel: usize,
@@ -71,6 +69,10 @@ pub enum Mail {
     /// The checkpoint has timed out, so stop aligning for it.
     Abandon(u64),
     Command(Command),
+}
+
+impl Message for Mail {
+    type Result = ();
 }
 
 /// The way to an instance's actor.
@@ -149,12 +151,14 @@ pub enum News {
     Failed(Error),
 }
 
-#[derive(Message)]
-#[rtype("()")]
 pub struct Notice {
     pub attempt: u32,
     pub instance: usize,
     pub news: News,
+}
+
+impl Message for Notice {
+    type Result = ();
 }
 
 #[derive(Clone)]

@@ -35,6 +35,11 @@ pub use handle::{JobHandle, Reply, Running};
 pub use launch::start;
 pub use threads::Threads;
 
+/// Whether this thread is one that runs actors.
+pub fn is_among_actors() -> bool {
+    actix::Arbiter::try_current().is_some()
+}
+
 /// Locks a mutex. A panic in user code may have poisoned it, and that failure is reported elsewhere.
 pub fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -90,6 +90,8 @@ pub struct Traits {
     pub file: Option<PathBuf>,
     /// Whether it commits only at checkpoints, so that a job must take them.
     pub needs_checkpoints: bool,
+    /// Whether it waits for one of the host's actors, whose thread must then be free.
+    pub waits_for_actor: bool,
 }
 
 /// A sink with its record type erased.

@@ -28,11 +28,13 @@ pub enum Done {
     Released(Vec<Result<()>>),
 }
 
-#[derive(Message)]
-#[rtype("()")]
 pub struct Stored {
     pub attempt: u32,
     pub result: Result<Done>,
+}
+
+impl Message for Stored {
+    type Result = ();
 }
 
 /// The thread ends when the sender is dropped, and the state directory is then free.

@@ -56,6 +56,16 @@ impl Pointer {
         Ok(Some(checkpoint))
     }
 
+    /// Whether it holds anything but what a first write that was cut short may leave.
+    pub fn is_foreign(&mut self) -> Result<bool> {
+        let mut start = Vec::new();
+        self.file
+            .rewind()
+            .and_then(|()| (&self.file).take(9).read_to_end(&mut start))
+            .map_err(|e| self.fail(e))?;
+        Ok(!b"greenwave".starts_with(&start) && start.iter().any(|&byte| byte != 0))
+    }
+
     /// The line has a fixed length and fits a disk sector, so it is replaced whole and needs no new space.
     pub fn write(&mut self, checkpoint: u64, sync: bool) -> Result<()> {
         let written = self

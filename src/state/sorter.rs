@@ -53,6 +53,7 @@ pub struct Sorter<T> {
     /// Of the buffer, and of its latest sample.
     weight: usize,
     typical: usize,
+    next_sample: usize,
     /// Sorted runs, oldest first, each with how many merges have gone into it.
     runs: Vec<(File, u32)>,
     pub len: usize,
@@ -60,14 +61,25 @@ pub struct Sorter<T> {
 
 impl<T: Data> Sorter<T> {
     pub fn new(order: Order<T>, allowance: Allowance) -> Self {
-        Self { order, allowance, buffer: Items::default(), weight: 0, typical: 0, runs: Vec::new(), len: 0 }
+        Self {
+            order,
+            allowance,
+            buffer: Items::default(),
+            weight: 0,
+            typical: 0,
+            next_sample: 0,
+            runs: Vec::new(),
+            len: 0,
+        }
     }
 
     #[inline]
     pub fn push(&mut self, record: T) -> Result<()> {
-        if self.len.is_multiple_of(SAMPLE_EVERY) {
+        if self.len == self.next_sample {
             // Sorting takes room for half the records again.
             self.typical = weigh(&record)? + size_of::<T>() / 2;
+            // A fixed step could keep missing the large ones.
+            self.next_sample += fastrand::usize(1..2 * SAMPLE_EVERY);
         }
         self.buffer.push(record);
         (self.len, self.weight) = (self.len + 1, self.weight + self.typical);
@@ -166,7 +178,7 @@ impl<T: Data> Run<T> {
             let (bytes, mut records) = (read(u64::from_be_bytes(length))?, Items::default());
             let mut reader = Reader::new(&bytes);
             while !reader.is_empty() {
-                records.push(reader.next_value()?);
+                records.push(T::deserialize(&mut reader).map_err(codec::unreadable)?);
             }
             self.block = records.into_iter();
         }

@@ -54,6 +54,12 @@ impl Store {
                     format_args!("its {} file is missing or unreadable", pointer::FILE_NAME),
                 ));
             }
+            None if pointer.is_foreign()? => {
+                let (dir, name) = (dir.display(), pointer::FILE_NAME);
+                return Err(Error::snapshot(format_args!(
+                    "{dir} holds another program's {name} file; use another directory"
+                )));
+            }
             None => pointer.write(0, temporary.is_none()).map(|()| 0)?,
         };
         let (manifests, bodies) = Default::default();

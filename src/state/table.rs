@@ -32,7 +32,7 @@ impl Group {
     /// A bit for each cell that has `wanted` in the bits of `mask`.
     #[inline(always)]
     fn matching(&self, wanted: u32, mask: u32) -> u32 {
-        (u32x8::new(self.0) & u32x8::splat(mask)).simd_eq(u32x8::splat(wanted)).to_bitmask()
+        (u32x8::from(self.0) & u32x8::splat(mask)).simd_eq(u32x8::splat(wanted)).to_bitmask()
     }
 }
 

@@ -49,6 +49,10 @@ where
             self.set_timers(results, scope.timers);
         } else if !self.refires && results.len() > self.keep.saturating_mul(2).max(64) {
             self.rank(results);
+        } else if self.refires && results.len() == results.capacity() {
+            keep_latest(results);
+            let kept = results.len();
+            results.reserve(kept);
         }
         Ok(())
     }
@@ -63,9 +67,7 @@ where
             return Ok(());
         }
         if self.refires {
-            let mut seen = foldhash::HashSet::default();
-            results.reverse();
-            results.retain(|result| seen.insert(result.key.clone()));
+            keep_latest(results);
         }
         self.rank(results);
         std::mem::take(results).into_iter().for_each(|result| scope.out.push(result, scope.time));
@@ -81,4 +83,12 @@ where
     fn is_empty(&self, results: &Self::State) -> bool {
         results.is_empty()
     }
+}
+
+/// A key's later firing replaces its earlier ones.
+fn keep_latest<K: Key, V>(results: &mut Vec<WindowResult<K, V>>) {
+    let mut seen = foldhash::HashSet::default();
+    results.reverse();
+    results.retain(|result| seen.insert(result.key.clone()));
+    results.reverse();
 }

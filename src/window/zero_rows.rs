@@ -26,7 +26,7 @@ impl<K: Key, V: Default + Send + 'static> ZeroRows<K, V> {
     fn fill(&self, quiet: &mut Quiet, is_empty: impl Fn(Window) -> bool, scope: &mut ScopeOf<'_, Self>) {
         while let Some((window, left)) = quiet.take_if(|(window, _)| is_empty(*window)) {
             scope.out.push(window.result(scope.key.clone(), V::default()), window.last().millis());
-            *quiet = self.following(window, left - 1);
+            *quiet = self.following(window, left.saturating_sub(1));
         }
     }
 

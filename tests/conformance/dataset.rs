@@ -50,7 +50,7 @@ fn build(case: &Case, job: &BatchJob, hint: JoinHint) -> DataSet<String> {
         ("right_outer_join", _) => join().right_outer().map(|(left, right)| joined(left, Some(right))),
         ("full_outer_join", _) => join().full_outer().map(|(left, right)| joined(left, right)),
         ("co_group", _) => {
-            groups.co_group(by_key(1), |key, left, right| [row((key, values(left), values(right)))])
+            groups.cogroup(by_key(1), |key, left, right| [row((key, values(left), values(right)))])
         }
         ("reduce", false) => all.reduce(add).map(|pair| row([pair.1])),
         ("reduce", true) => groups.reduce(add).map(row),

@@ -154,3 +154,43 @@ fn records_that_all_panic_in_drop_do_not_abort_the_process() {
         .collect();
     assert_says(job.run().unwrap_err(), &["in drop"]);
 }
+
+#[test]
+fn each_of_many_askers_gets_its_own_answer_through_a_restart_and_an_error_after_the_end() {
+    let job = restarting().parallelism(3);
+    let (inlet, requests) = job.inlet::<(greenwave::Ticket, u8)>("requests");
+    let counted = requests.key_by(|it| it.1 % 3).map_with_state(|seen: &mut u32, (ticket, number)| {
+        *seen += 1;
+        (ticket, (number, *seen <= 5))
+    });
+    let answers = fail_once(counted, |it| it.1.0 == 40).into_answers();
+    let running = job.start().unwrap();
+    let asked = futures_util::future::try_join_all((0..90).map(|number| answers.ask(&inlet, number)));
+    assert!(pollster::block_on(asked).unwrap().into_iter().eq((0..90).map(|number| (number, number < 15))));
+    assert_eq!(running.stop().wait().unwrap().restarts, 1);
+    assert_eq!(
+        pollster::block_on(answers.ask(&inlet, 0)).unwrap_err().kind(),
+        greenwave::ErrorKind::Cancelled
+    );
+}
+
+#[test]
+fn run_is_refused_where_it_would_block_the_actor_that_the_job_waits_for() {
+    actix::System::new().block_on(async {
+        struct Deaf;
+
+        impl actix::Actor for Deaf {
+            type Context = actix::Context<Self>;
+        }
+
+        impl actix::Handler<Delivery<u8>> for Deaf {
+            type Result = ();
+
+            fn handle(&mut self, _: Delivery<u8>, _: &mut Self::Context) {}
+        }
+
+        let job = Job::new("test");
+        job.collection([1]).deliver_to(actix::Actor::start(Deaf).recipient());
+        assert_says(job.run().unwrap_err(), &["job.start()?.await"]);
+    });
+}

@@ -38,6 +38,7 @@ fn every_way_of_saving_a_table_gives_the_same_rows() {
     for contents in [
         "timestamp,sensor,cars\n1000,north,3\n2000,old road,4\n",
         "timestamp,sensor,cars\n1000,north,3\n2000,old road,4",
+        "timestamp,sensor,cars\n1000,north,3E+00\n2000,old road,4.00E+00",
         "\u{feff}timestamp;sensor;cars\r\n1000;north;3\r\n2000;old road;4\r\n",
         "timestamp\tsensor\tcars\r1000\tnorth\t3\r2000\told road\t4\r",
         "Cars|Time Stamp|SENSOR\n3|1970-01-01 00:00:01|north\n4.0|1970-01-01T00:00:02Z|old road\n",
@@ -69,6 +70,7 @@ fn a_bad_row_is_refused_with_its_file_line_column_and_cause() {
         (body(b"2,b,many"), "in.csv line 4, column 3 (cars): \"many\" is not a whole number"),
         (body(b"2,b,-1"), "line 4, column 3 (cars): \"-1\" is not a whole number from 0"),
         (body(b"2,b,1.000"), "line 4, column 3 (cars)"),
+        (body(b"2,b,1.23E+11"), "line 4, column 3 (cars): \"1.23E+11\" is not a whole number"),
         (body(b"2,b,"), "line 4, column 3 (cars): it is empty"),
         (body(b"noon,b,1"), "line 4, column 1 (timestamp): \"noon\" is not a time"),
         (body(b"03/04/2024,b,1"), "day-first or month-first"),
@@ -166,4 +168,15 @@ fn no_damage_to_a_file_causes_a_panic() {
             String::from_utf8_lossy(&bytes)
         );
     }
+}
+
+#[test]
+fn a_repeated_header_is_no_record_even_where_every_field_is_text() {
+    #[derive(Clone, Debug, PartialEq, Deserialize)]
+    struct Pair {
+        a: String,
+        b: String,
+    }
+    let pairs: Vec<Pair> = read_with("a,b\n1,b\n\u{feff}a,b\na,2\n", |csv| csv).unwrap();
+    assert_eq!(Vec::from_iter(pairs.into_iter().map(|it| it.a + &it.b)), ["1b", "a2"]);
 }

@@ -99,7 +99,7 @@ fn csv_takes_delimiters_and_overwrites_only_when_told() {
     let rows = tight().collection([(2, 3), (0, 1)]).sort_by_key(|&row| row);
     let style = || CsvStyle::default().separator(b'|').row_delimiter(b';');
     let path = folder.write("out.csv", "old");
-    assert_says(rows.write_as_csv(&path, style()).unwrap_err(), &["out.csv"]);
-    rows.write_as_csv(Destination::file(path).overwrite(), style()).unwrap();
+    assert_says(rows.write_csv_with(&path, style()).unwrap_err(), &["out.csv"]);
+    rows.write_csv_with(Destination::file(path).overwrite(), style()).unwrap();
     assert_eq!(folder.read("out.csv"), "0|1;2|3;");
 }

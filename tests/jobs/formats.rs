@@ -103,3 +103,13 @@ fn a_state_directory_and_a_savepoint_of_version_1_go_on_as_an_unbroken_run_would
     let job = Job::new("later").start_from_savepoint(with_savepoint.join("savepoint"));
     assert_eq!(finish(job, &with_savepoint, &AFTER), expected);
 }
+
+#[test]
+fn the_folder_of_another_database_is_left_as_it_is() {
+    let folder = Folder::new();
+    folder.write("state/CURRENT", "MANIFEST-000005\n");
+    let job = folder.job();
+    job.collection([1]).print();
+    assert_says(job.run().unwrap_err(), &["another program's CURRENT"]);
+    assert_eq!(folder.read("state/CURRENT"), "MANIFEST-000005\n");
+}

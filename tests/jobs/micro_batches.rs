@@ -103,3 +103,11 @@ fn each_batch_is_saved_once_despite_a_failure() {
     job.run().unwrap();
     assert_eq!(crate::support::sorted(&read), records);
 }
+
+#[test]
+fn a_count_of_windows_has_no_zeros_between_their_slides() {
+    let least = |it: MicroBatches<i64>| {
+        it.window(SECOND * 2, SECOND * 2).count().reduce_by_window(u64::min, SECOND * 4, SECOND * 4)
+    };
+    assert_eq!(emitted(&[&[1], &[1, 1], &[1], &[1]], least), [[2]]);
+}

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use greenwave::prelude::*;
 
-use crate::support::{Folder, assert_says, sorted, wait_until};
+use crate::support::*;
 
 /// Every file under a folder, hidden ones too, by its relative path.
 fn files(folder: &Path) -> BTreeSet<String> {
@@ -175,4 +175,57 @@ fn a_followed_folder_gives_whole_lines_of_old_and_new_files_once() {
     assert_eq!(follow_until(2, &|| drop(folder.write("in/b.txt", "new\n"))), ["new", "one"]);
     let append = || std::fs::File::options().append(true).open(&path).unwrap().write_all(b"o\n").unwrap();
     assert_eq!(follow_until(1, &append), ["two"]);
+}
+
+#[test]
+fn going_back_past_a_finished_part_is_refused() {
+    let folder = Folder::new();
+    let start = |job: Job| {
+        let (input, numbers) = fed::<u8>(&job);
+        numbers.write_parts(Parts::text(folder.path("out")).roll_at(1));
+        (job.retained_checkpoints(100).start().unwrap(), input)
+    };
+    let (running, input) = start(folder.job());
+    feed(&input, [1]);
+    checkpoint_after(&running, 1);
+    let earlier = running.checkpoint().wait().unwrap();
+    feed(&input, [2]);
+    checkpoint_after(&running, 2);
+    running.stop().wait().unwrap();
+    let (running, _input) = start(folder.job().start_from_checkpoint(earlier));
+    assert_says(running.wait().unwrap_err(), &["part-00001", "newer than the checkpoint"]);
+}
+
+#[test]
+fn a_followed_file_that_is_renamed_is_not_read_again_and_a_line_that_was_cut_is_an_error() {
+    let folder = Folder::new();
+    let start = || {
+        let job = folder.job();
+        let lines = job.source(Text::new(Input::follow(folder.path("in")))).collect();
+        (job.start().unwrap(), lines)
+    };
+    let append = |name, text: &str| {
+        std::fs::File::options()
+            .append(true)
+            .open(folder.path(name))
+            .unwrap()
+            .write_all(text.as_bytes())
+            .unwrap()
+    };
+    folder.write("in/a.tmp", "one\n");
+    let (running, lines) = start();
+    checkpoint_after(&running, 1);
+    std::fs::rename(folder.path("in/a.tmp"), folder.path("in/a.txt")).unwrap();
+    append("in/a.txt", "two\n");
+    checkpoint_after(&running, 2);
+    running.stop().wait().unwrap();
+    assert_eq!(lines.take(), ["one", "two"]);
+
+    std::fs::rename(folder.path("in/a.txt"), folder.path("in/b.txt")).unwrap();
+    append("in/b.txt", "thr");
+    let (running, lines) = start();
+    checkpoint_after(&running, 3);
+    append("in/b.txt", "ee\n");
+    assert_says(running.wait().unwrap_err(), &["b.txt", "line 3", "taken to be complete"]);
+    assert_eq!(lines.take(), ["thr"]);
 }

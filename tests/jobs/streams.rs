@@ -110,3 +110,14 @@ fn mistakes_are_refused_before_any_record_moves() {
         assert_says(error, &[words]);
     }
 }
+
+#[test]
+fn a_keyed_stream_feeds_several_steps_also_after_it_is_connected() {
+    let job = Job::new("test");
+    let (numbers, words) =
+        (job.collection([1, 2, 3]).key_by(|_| ()), job.collection(["a".to_owned()]).key_by(|_| ()));
+    let both = numbers.clone().connect(words.clone()).connect(words);
+    let (sums, counts) = (numbers.sum(|n| *n).collect(), [both.clone(), both].map(|it| it.count().collect()));
+    job.run().unwrap();
+    assert_eq!((sums.take().pop(), counts.map(|it| it.take().pop())), (Some(((), 6)), [Some(((), 5)); 2]));
+}

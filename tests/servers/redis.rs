@@ -48,7 +48,7 @@ fn what_the_sinks_write_is_read_and_looked_up() {
     let hashes = only("hash").lookup_join(redis.lookup_hash::<_, Reading>(), String::clone).collect();
     let values = only("json").lookup_join(redis.lookup::<_, Reading>(), String::clone).collect();
     let floats = only("float").lookup_join(redis.lookup::<_, f64>(), String::clone).collect();
-    let absent = only("hash").left_lookup_join(redis.lookup_hash::<_, Reading>(), |_| 404).collect();
+    let absent = only("hash").left_outer_lookup_join(redis.lookup_hash::<_, Reading>(), |_| 404).collect();
     job.run().unwrap();
     assert_eq!((hashes.take().remove(0).1, values.take().remove(0).1), (reading(u64::MAX), reading(2)));
     assert_eq!((floats.take()[0].1, absent.take().remove(0).1), (0.75, None));

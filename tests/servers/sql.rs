@@ -269,7 +269,7 @@ macro_rules! shared_tests {
                 let (cached, brief) = (lookup().cache(10, Duration::MAX), lookup().cache(10, Duration::ZERO));
                 let join = |lookup| {
                     let job = Job::new("lookups");
-                    let pairs = job.collection([2, 3, 1]).left_lookup_join(lookup, |id| *id).collect();
+                    let pairs = job.collection([2, 3, 1]).left_outer_lookup_join(lookup, |id| *id).collect();
                     job.run().unwrap();
                     Vec::from_iter(pairs.take().into_iter().map(|(id, name)| format!("{id}{}", name.unwrap_or("-".into()))))
                 };

@@ -80,8 +80,10 @@ impl<K: Key + Ord, T: Data> Grouping<K, T> {
     /// An aggregate of your own for each group.
     #[track_caller]
     pub fn aggregate<A: Aggregate<T, Output: Data>>(self, aggregate: A) -> DataSet<(K, A::Output)> {
-        let (aggregate, selector) = (Arc::new(aggregate), self.selector);
+        let (aggregate, selector, is_sorted) = (Arc::new(aggregate), self.selector, self.order.is_some());
         self.data.then(self.data.settings.parallelism, move |build: &mut Build, records| {
+            let rule = "a fold takes its records in any order; after `sort_group`, use `reduce_group`";
+            records.graph.check(crate::config::require(!is_sorted, rule));
             let (selector, first, second) =
                 (Arc::clone(&selector), Arc::clone(&aggregate), Arc::clone(&aggregate));
             let partials = build.gather(records, "combine", false, move |_, allowance| {

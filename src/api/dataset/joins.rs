@@ -40,7 +40,7 @@ impl<K: Key + Ord, L: Data> Grouping<K, L> {
 
     /// Turns the records of both sides for each key into any number of results. One side may be empty.
     #[track_caller]
-    pub fn co_group<R: Data, I: IntoIterator<Item: Data> + 'static>(
+    pub fn cogroup<R: Data, I: IntoIterator<Item: Data> + 'static>(
         self,
         right: Grouping<K, R>,
         function: impl Fn(K, Vec<L>, Vec<R>) -> I + Send + Sync + 'static,

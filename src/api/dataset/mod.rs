@@ -96,7 +96,12 @@ impl BatchJob {
         source: impl Fn() -> S + Send + Sync + 'static,
     ) -> DataSet<S::Record> {
         self.data_set(self.parallelism, move |build| {
-            build.job.source(source()).rebalance().map(|record| record)
+            let source = source().into_source();
+            let rule = "a data set needs input that ends; use a `Job`, or declare the input `bounded`";
+            let checked = require(source.0.is_bounded(), rule);
+            let records = build.job.plug(source);
+            records.graph.check(checked);
+            records.rebalance().map(|record| record)
         })
     }
 
@@ -240,15 +245,25 @@ impl<T: Data> DataSet<T> {
     }
 
     /// Runs the job, and writes a line per record. A [`Destination`] says whether to overwrite.
-    pub fn write_as_text(&self, destination: impl Into<Destination>) -> Result<Report>
+    pub fn write_text(&self, destination: impl Into<Destination>) -> Result<Report>
     where
         T: Display,
     {
         self.run(|stream| drop(stream.write_text(destination)))
     }
 
+    /// Runs the job, and writes a line of JSON per record.
+    pub fn write_json_lines(&self, destination: impl Into<Destination>) -> Result<Report> {
+        self.run(|stream| drop(stream.write_json_lines(destination)))
+    }
+
+    /// Runs the job, and writes a CSV row per record, in the default [`CsvStyle`].
+    pub fn write_csv(&self, destination: impl Into<Destination>) -> Result<Report> {
+        self.write_csv_with(destination, CsvStyle::default())
+    }
+
     /// Runs the job, and writes a CSV row per record.
-    pub fn write_as_csv(&self, destination: impl Into<Destination>, style: CsvStyle) -> Result<Report> {
+    pub fn write_csv_with(&self, destination: impl Into<Destination>, style: CsvStyle) -> Result<Report> {
         self.run(|stream| drop(stream.write_csv_with(destination, style)))
     }
 

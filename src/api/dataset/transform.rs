@@ -9,11 +9,12 @@ use crate::api::stream::Stream;
 use crate::operators::aggregate::{Aggregate, Summable};
 use crate::operators::batch::groups::{Group, for_each_group};
 use crate::operators::batch::join::by_key;
+use crate::operators::batch::ranges::Ranges;
 use crate::operators::batch::{Scanning, Sorting, Whole};
 use crate::operators::key::{Computed, Field};
 use crate::record::{Data, Key};
 use crate::runtime::plan::{Node, Role, Route};
-use crate::state::{Records, Shard, Sorter};
+use crate::state::{Shard, Sorter};
 
 impl<T: Data> DataSet<T> {
     /// Turns each record into another.
@@ -271,32 +272,5 @@ impl<T: Data> DataSet<T> {
             }));
             ranked.routed(&owners).map(|(_, record)| record)
         })
-    }
-}
-
-type KeepAll<T> = fn(Records<T>) -> crate::Result<Records<T>>;
-
-/// Sorts records, and pairs each with the instance that its range goes to.
-struct Ranges<T, F>(Sorting<T, KeepAll<T>>, usize, Arc<F>);
-
-impl<T: Data, K: Ord + 'static, F: Fn(&T) -> K + 'static> crate::operators::batch::Gatherer for Ranges<T, F> {
-    type In = T;
-    type Out = (u8, T);
-
-    fn add(&mut self, records: crate::record::Items<T>) -> crate::Result<Option<Records<(u8, T)>>> {
-        self.0.add(records).map(|_| None)
-    }
-
-    fn finish(self) -> crate::Result<Records<(u8, T)>> {
-        let (Self(sorting, count, key_of), mut range) = (self, (None, 0));
-        let total = sorting.0.len;
-        Ok(Box::new(sorting.finish()?.enumerate().map(move |(rank, record)| {
-            let record = record?;
-            let key = Some(key_of(&record));
-            if key != range.0 {
-                range = (key, (rank * count / total) as u8);
-            }
-            Ok((range.1, record))
-        })))
     }
 }

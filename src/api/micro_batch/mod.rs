@@ -62,6 +62,17 @@ impl<T: Data> MicroBatches<T> {
         MicroBatches { records: step(self.records), series: self.series }
     }
 
+    /// Adds a stateless step of our own, past which `name` still reaches the step that has the state.
+    fn reshape<U: Data, I: IntoIterator<Item = U> + 'static>(
+        self,
+        function: impl Fn(T) -> I + Send + Sync + 'static,
+    ) -> MicroBatches<U> {
+        let step = self.records.step;
+        let mut reshaped = self.flat_map(function);
+        reshaped.records.step = step;
+        reshaped
+    }
+
     /// Names the last step, for messages and for its stored state.
     #[track_caller]
     pub fn name(self, name: impl Into<String>) -> Self {
@@ -112,23 +123,22 @@ impl<T: Data> MicroBatches<T> {
         function: impl Fn(Timestamp, Vec<T>) -> I + Send + Sync + 'static,
     ) -> MicroBatches<I::Item> {
         let series = self.series.clone();
-        MicroBatches {
-            records: self.into_batches().flat_map(move |(time, records)| function(time, records)),
-            series,
-        }
+        MicroBatches { records: self.into_batches(), series }
+            .reshape(move |(time, records)| function(time, records))
     }
 
     /// The number of records in each batch, which is 0 for an empty one.
     #[track_caller]
     pub fn count(self) -> MicroBatches<u64> {
-        let zeros = self.series.ticks.clone().map(|()| 0);
+        let (ticks, every) = (self.series.ticks.clone().with_timestamp(), self.series.every);
+        let zeros = ticks.filter_map(move |((), batch)| ((batch.millis() + 1) % every == 0).then_some(0));
         self.then(|records| records.map(|_| 1).union(zeros)).reduce(|a, b| a + b)
     }
 
     /// Combines the records of each batch into one. An empty batch stays empty.
     #[track_caller]
     pub fn reduce(self, reduce: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
-        self.map(|record| ((), record)).reduce_by_key(reduce).map(|((), record)| record)
+        self.map(|record| ((), record)).reduce_by_key(reduce).reshape(|((), record)| [record])
     }
 
     /// Each different record of a batch, and how often it occurs.
@@ -165,7 +175,7 @@ impl<T: Data> MicroBatches<T> {
     ) -> Self {
         self.map(|record| ((), record))
             .reduce_by_key_and_window(reduce, length, slide)
-            .map(|((), record)| record)
+            .reshape(|((), record)| [record])
     }
 
     /// As [`reduce_by_window`](Self::reduce_by_window), taking batches out again with `inverse`. Once it
@@ -181,7 +191,7 @@ impl<T: Data> MicroBatches<T> {
         let pairs = self.map(|record| ((), record));
         pairs
             .reduce_by_key_and_window_with_inverse(reduce, inverse, length, slide, |_, _| true)
-            .map(|((), record)| record)
+            .reshape(|((), record)| [record])
     }
 
     /// Each different record of a window, and how often it occurs.

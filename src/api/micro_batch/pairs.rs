@@ -143,7 +143,7 @@ impl<K: Key, V: Data> MicroBatches<(K, V)> {
     /// Every pair of values with the same key in the same batch, and the values that have no partner.
     #[track_caller]
     pub fn full_outer_join<W: Data>(self, other: MicroBatches<(K, W)>) -> MicroBatches<(K, Partners<V, W>)> {
-        self.cogroup(other).flat_map(|(key, (lefts, rights))| {
+        self.cogroup(other).reshape(|(key, (lefts, rights))| {
             let (height, width) = (lefts.len().max(1), rights.len().max(1));
             let pair = move |at: usize| {
                 (key.clone(), (lefts.get(at / width).cloned(), rights.get(at % width).cloned()))
@@ -155,19 +155,19 @@ impl<K: Key, V: Data> MicroBatches<(K, V)> {
     /// Only the pairs.
     #[track_caller]
     pub fn join<W: Data>(self, other: MicroBatches<(K, W)>) -> MicroBatches<(K, (V, W))> {
-        self.full_outer_join(other).flat_map(|(key, (left, right))| left.zip(right).map(|pair| (key, pair)))
+        self.full_outer_join(other).reshape(|(key, (left, right))| left.zip(right).map(|pair| (key, pair)))
     }
 
     /// The pairs, and this side's values that have no partner.
     #[track_caller]
     pub fn left_outer_join<W: Data>(self, other: MicroBatches<(K, W)>) -> MicroBatches<(K, (V, Option<W>))> {
-        self.full_outer_join(other).flat_map(|(key, (left, right))| left.map(|left| (key, (left, right))))
+        self.full_outer_join(other).reshape(|(key, (left, right))| left.map(|left| (key, (left, right))))
     }
 
     /// The pairs, and the other side's values that have no partner.
     #[track_caller]
     pub fn right_outer_join<W: Data>(self, other: MicroBatches<(K, W)>) -> MicroBatches<(K, (Option<V>, W))> {
-        self.full_outer_join(other).flat_map(|(key, (left, right))| right.map(|right| (key, (left, right))))
+        self.full_outer_join(other).reshape(|(key, (left, right))| right.map(|right| (key, (left, right))))
     }
 }
 
@@ -211,9 +211,10 @@ where
         pending: &mut Option<Self::State>,
         context: &mut ProcessContext<'_, K, (K, U)>,
     ) -> Result<(), BoxError> {
-        // The watermark of the last batch comes before the end of the input, so no batch is left by then.
-        let (Some(Pending { values, state }), batch) =
-            (pending.as_mut().filter(|_| !context.input_has_ended()), timer.time.millis())
+        // Once the input has ended, only a batch that has values is known to have taken place.
+        let (batch, has_ended) = (timer.time.millis(), context.input_has_ended());
+        let Some(Pending { values, state }) =
+            pending.as_mut().filter(|it| !has_ended || it.values.contains_key(&batch))
         else {
             return Ok(());
         };

@@ -71,6 +71,10 @@ impl<F: Format> Chunk<F> {
         runs.finish()
     }
 
+    pub fn end(&self) -> Place {
+        self.place_after(self.bytes.len())
+    }
+
     pub fn place_after(&self, length: usize) -> Place {
         if length >= self.bytes.len() {
             self.end

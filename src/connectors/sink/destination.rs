@@ -151,6 +151,14 @@ impl<T, E: Encoder<T>> Writer<T> for TextWriter<E> {
         self.spool = opening.hold_in.map(|folder| Spool::new(folder.to_owned()));
         self.may_be_ahead = opening.goes_back || self.spool.is_none();
         self.takes_snapshots = opening.takes_snapshots;
+        let stored = opening.header.map_or(Ok(Extent::default()), codec::decode)?;
+        let is_expected = stored.length > 0 && !opening.from_savepoint;
+        if let Some(path) = self.destination.regular_file().filter(|path| is_expected && !path.exists()) {
+            return Err(Error::snapshot(format_args!(
+                "{} is missing, and should hold the job's output so far; put that back, or use a new state directory",
+                path.display()
+            )));
+        }
         self.target = match (self.destination.regular_file(), &self.destination.path) {
             (Some(path), _) => Target::File(OutputFile::open(path)?),
             (None, Some(path)) => {
@@ -164,8 +172,7 @@ impl<T, E: Encoder<T>> Writer<T> for TextWriter<E> {
         };
         let is_new = if let Target::File(file) = &self.target { file.len()? == 0 } else { true };
         self.ignores_snapshot = opening.from_savepoint && (is_new || self.ignores_snapshot);
-        let header = opening.header.filter(|_| !self.ignores_snapshot);
-        self.restored = header.map_or(Ok(Extent::default()), codec::decode)?;
+        self.restored = if self.ignores_snapshot { Extent::default() } else { stored };
         Ok(())
     }
 

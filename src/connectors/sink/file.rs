@@ -81,7 +81,7 @@ impl OutputFile {
 
     pub fn already_exists(&self) -> Error {
         Error::invalid(format_args!(
-            "{} already exists; remove it, or allow it to be overwritten",
+            "{} already exists; remove it, or allow it to be overwritten with `Destination::overwrite`",
             self.path.display()
         ))
     }

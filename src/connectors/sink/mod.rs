@@ -1,5 +1,6 @@
 //! Sinks: a file per kind.
 
+pub mod answers;
 pub mod batch_folders;
 pub mod collect;
 pub mod courier;

@@ -1,7 +1,8 @@
 //! A file that grows, or a folder in which files appear. A thread looks at them ten times a second.
 
 use std::collections::BTreeMap;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::Waker;
@@ -11,6 +12,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::cursor::{Cursor, Serving, has_changed, is_gzip, still_begins_with};
 use super::listing::walk;
+use crate::config::require;
 use crate::connectors::format::{Format, Place};
 use crate::error::{Error, Result, contain};
 use crate::runtime::source::{Connector, Feed, Opening, Origin, Polled, SavedPartition};
@@ -43,6 +45,11 @@ impl<F: Format> Origin for Follow<F> {
         false
     }
 
+    fn partitions(&self, _: usize, _: &[String]) -> Result<Vec<String>> {
+        let rule = "a compressed file cannot be read while it grows; follow its folder, or read it as a file";
+        require(self.root.is_dir() || !is_gzip(&self.root), rule).map(|()| vec![String::new()])
+    }
+
     fn verify(&self, saved: &SavedPartition) -> Result<()> {
         for (name, place) in codec::decode::<Places>(&saved.position)? {
             let path = path_of(&self.root, &name);
@@ -60,8 +67,14 @@ impl<F: Format> Origin for Follow<F> {
     }
 }
 
-/// A file's name, and a chunk of it or, with `None`, the news that it is gone.
-type News<F> = Result<(String, Option<Serving<F>>)>;
+/// A file's name, and what has become of it.
+type News<F> = Result<(String, Change<F>)>;
+
+enum Change<F: Format> {
+    Grown(Serving<F>),
+    RenamedFrom(String),
+    Gone,
+}
 
 impl<F: Format> Connector<F::Record> for Follow<F> {
     fn open(&self, opening: Opening<'_>) -> Result<Box<dyn Feed<F::Record>>> {
@@ -94,9 +107,42 @@ impl<F: Format> Connector<F::Record> for Follow<F> {
 
 struct Tracked<F: Format> {
     cursor: Cursor<F>,
+    /// The end of what has been passed on.
+    place: Place,
     /// Its identity and size when it was last read, and since when it has had that size.
     seen: Option<(u64, u64, Instant)>,
     is_settled: bool,
+}
+
+impl<F: Format> Tracked<F> {
+    /// After a restore only its content is known.
+    fn has_moved_to(&self, path: &Path) -> bool {
+        let is_same = |(id, ..): (u64, u64, Instant)| path.metadata().is_ok_and(|now| identity(&now) == id);
+        self.place.offset > 0
+            && self.seen.is_none_or(is_same)
+            && still_begins_with(path, self.place).unwrap_or(false)
+    }
+}
+
+/// Refuses a file whose last line was passed on without its ending, and has grown since.
+fn check_no_line_is_cut(path: &Path, place: Place) -> Result<()> {
+    let mut around = [0; 2];
+    let read = |offset| {
+        File::open(path)
+            .and_then(|mut file| file.seek(SeekFrom::Start(offset)).and(file.read_exact(&mut around)))
+    };
+    if is_gzip(path)
+        || place.offset.checked_sub(1).map(read).is_none_or(|read| read.is_err())
+        || around.iter().any(|byte| b"\r\n".contains(byte))
+    {
+        return Ok(());
+    }
+    Err(Error::data(format_args!(
+        "{} line {} had no ending for {SETTLED:?} and was taken to be complete, and now it goes on; write whole \
+         lines, or write under a name that begins with a dot and rename the file when it is done",
+        path.display(),
+        place.lines + 1
+    )))
 }
 
 struct Watcher<F: Format> {
@@ -119,6 +165,7 @@ impl<F: Format> Watcher<F> {
         let Follow { root, format, max_line } = &self.source;
         Tracked {
             cursor: Cursor::new(&path_of(root, name), format, *max_line, place),
+            place,
             seen: None,
             is_settled: false,
         }
@@ -136,17 +183,29 @@ impl<F: Format> Watcher<F> {
         walk(&self.source.root, Path::new(""), &mut found)?;
         found.sort_by(|a, b| a.0.cmp(&b.0));
         let mut gone = std::mem::take(&mut self.files);
+        let is_there =
+            |name: &String| found.binary_search_by(|it| it.0.as_path().cmp(Path::new(name))).is_ok();
+        let mut vanished = Vec::from_iter(gone.keys().filter(|name| !is_there(name)).cloned());
         for (name, listed) in found {
             let not_text =
                 || Error::invalid(format_args!("the name of {} is not UTF-8", listed.path.display()));
             let name = name.to_str().ok_or_else(not_text)?.to_owned();
-            let mut file = gone.remove(&name).unwrap_or_else(|| self.track(&name, Place::default()));
+            let is_this_one =
+                |old: &String| !gone.contains_key(&name) && gone[old].has_moved_to(&listed.path);
+            let mut file = match vanished.iter().position(is_this_one).map(|place| vanished.remove(place)) {
+                Some(old) => {
+                    let place = gone.remove(&old).map_or(Place::default(), |file| file.place);
+                    self.tell(Ok((name.clone(), Change::RenamedFrom(old))));
+                    self.track(&name, place)
+                }
+                None => gone.remove(&name).unwrap_or_else(|| self.track(&name, Place::default())),
+            };
             if !self.read(&name, &listed.path, &mut file)? {
                 return Ok(false);
             }
             self.files.insert(name, file);
         }
-        Ok(gone.into_keys().all(|name| self.tell(Ok((name, None)))))
+        Ok(gone.into_keys().all(|name| self.tell(Ok((name, Change::Gone)))))
     }
 
     fn read(&self, name: &str, path: &Path, file: &mut Tracked<F>) -> Result<bool> {
@@ -163,16 +222,18 @@ impl<F: Format> Watcher<F> {
             _ => Instant::now(),
         };
         let has_grown = file.seen.replace((id, size, since)).is_none_or(|(_, length, _)| length < size);
-        let is_settled = !name.is_empty() && since.elapsed() >= SETTLED;
+        let is_settled = !name.is_empty() && size > 0 && since.elapsed() >= SETTLED;
         // Half a compressed file cannot be told from a damaged one.
         if std::mem::replace(&mut file.is_settled, is_settled) == is_settled && !has_grown
             || is_gzip(path) && !is_settled
         {
             return Ok(true);
         }
+        check_no_line_is_cut(path, file.place)?;
         file.cursor.expect_more();
         while let Some(chunk) = file.cursor.next_chunk(CHUNK, !is_settled)? {
-            if !self.tell(Ok((name.to_owned(), Some(Serving::decode(chunk, self.batch_size))))) {
+            file.place = chunk.end();
+            if !self.tell(Ok((name.to_owned(), Change::Grown(Serving::decode(chunk, self.batch_size))))) {
                 return Ok(false);
             }
         }
@@ -196,8 +257,12 @@ impl<F: Format> Feed<F::Record> for FollowFeed<F> {
             }
             self.places.extend(self.serving.take().map(|(name, serving)| (name, serving.place())));
             match self.news.try_recv().ok().transpose()? {
-                Some((name, Some(serving))) => self.serving = Some((name, serving)),
-                Some((name, None)) => _ = self.places.remove(&name),
+                Some((name, Change::Grown(serving))) => self.serving = Some((name, serving)),
+                Some((name, Change::RenamedFrom(old))) => {
+                    let place = self.places.remove(&old);
+                    self.places.extend(place.map(|place| (name, place)));
+                }
+                Some((name, Change::Gone)) => _ = self.places.remove(&name),
                 None => return Ok(Polled::Quiet),
             }
         }

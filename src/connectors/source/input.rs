@@ -54,7 +54,8 @@ impl Input {
     /// A file that grows, or a folder in which files appear and grow. It never ends.
     ///
     /// It is one partition, and new files are read in the order of their names. A last line without its
-    /// ending waits for it; in a folder, for two seconds at most. A file that shrinks or is replaced is an error.
+    /// ending waits for it; in a folder, for two seconds at most, and it is an error if the line then goes
+    /// on. So is a file that shrinks or is replaced. One that is renamed is not read again.
     pub fn follow(path: impl Into<PathBuf>) -> Self {
         Self::at(Place::Followed(path.into()))
     }

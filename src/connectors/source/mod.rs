@@ -22,7 +22,8 @@ use crate::runtime::source::Connector;
 /// [`Text`](crate::Text), [`Iter`](crate::Iter), or any [`Source`](crate::Source).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a source",
-    note = "use `Csv`, `JsonLines`, `Text` or `Iter`, or implement `Source`; records must be `Clone + Send`"
+    note = "its records need `#[derive(Clone, Deserialize)]`",
+    note = "the sources are `Csv`, `JsonLines`, `Text`, `Iter`, a server's, and whatever implements `Source`"
 )]
 pub trait IntoSource {
     /// The type of its records.

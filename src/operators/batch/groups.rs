@@ -41,7 +41,8 @@ pub fn for_each_group<K: Clone + PartialEq + 'static, T: 'static, I: IntoIterato
     Box::new(std::iter::from_fn(move || -> Option<Result<I::Item>> {
         loop {
             if let Some(result) = current.as_mut().and_then(|(_, results)| results.next()) {
-                return Some(Ok(result));
+                // A group that a failed read has cut short must give no result.
+                return Some(cursor.borrow_mut().failure.take().map_or(Ok(result), Err));
             }
             let key = {
                 let (cursor, done) = (&mut *cursor.borrow_mut(), current.take().map(|(key, _)| key));

@@ -2,6 +2,7 @@
 
 pub mod groups;
 pub mod join;
+pub mod ranges;
 pub mod reduce;
 
 use super::{Operator, Output};

@@ -1,7 +1,5 @@
-//! One attempt's timely worker. Its channels carry the mail between processes, and its one dataflow's
-//! frontier tells which checkpoint they have all stored.
+//! One attempt's timely worker, whose channels carry the mail between processes.
 
-use std::cell::Cell;
 use std::io;
 use std::net::TcpStream;
 use std::rc::Rc;
@@ -11,20 +9,18 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use serde::{Deserialize, Serialize};
-use timely::bytes::arc::{Bytes, BytesMut};
+use timely::bytes::arc::Bytes;
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::allocator::zero_copy::initialize::initialize_networking_from_sockets;
-use timely::communication::{Allocator, Bytesable, Hooks, Push};
-use timely::container::CapacityContainerBuilder;
-use timely::dataflow::operators::Probe;
-use timely::dataflow::operators::generic::operator::source;
+use timely::communication::{Allocator, Hooks, Push};
 use timely::worker::{Config, ProgressMode, Worker};
 
-use super::mirror::{Figures, Mirror};
+use super::frames::{Bundle, Envelope, frame};
+use super::mirror::Mirror;
 use super::notes::Note;
-use super::packed::{Unpacker, pack};
+use super::packed::Unpacker;
 use super::socket::Socket;
+use super::tracker::Tracker;
 use super::wire::Wire;
 use crate::error::{Error, Result, contain};
 use crate::record::Signal;
@@ -34,7 +30,7 @@ use crate::runtime::link::{Address, Command, Item, Link, Mail, Sealed};
 use crate::runtime::plan::NodeId;
 use crate::runtime::view::board::Meters;
 use crate::runtime::{Threads, lock};
-use crate::time::{END_OF_TIME, Millis};
+use crate::time::END_OF_TIME;
 
 /// The figures go out this often, and are the heartbeat.
 const PULSE: Duration = Duration::from_millis(200);
@@ -47,74 +43,6 @@ pub enum Event {
     AllStored,
     Lost(usize, io::Error),
     Broke(Error),
-}
-
-/// What a frame begins with. Mail is for an instance and one of its channels.
-#[derive(Serialize, Deserialize)]
-enum Envelope {
-    /// With the input of the plan whose wire wrote the batch that follows.
-    Batch(usize, usize, (NodeId, usize)),
-    Idle(usize, usize, bool),
-    Barrier(usize, usize, u64),
-    End(usize, usize),
-    Credit(usize, usize),
-    Demand(usize, Millis),
-    Figures(Figures),
-    Note(usize, Note),
-}
-
-fn frame(envelope: &Envelope) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    pack(&mut bytes, envelope).expect("an envelope is plain data, and shares are sent in pieces");
-    bytes
-}
-
-/// What timely carries at once: frames, each after its length.
-enum Bundle {
-    Outgoing(Vec<Vec<u8>>),
-    Incoming(Bytes),
-}
-
-impl Bundle {
-    fn frames(self) -> impl Iterator<Item = Bytes> {
-        let mut rest = match self {
-            Self::Incoming(bytes) => bytes,
-            // One for this process has not been through a socket.
-            own => {
-                let mut bytes = Vec::new();
-                own.into_bytes(&mut bytes);
-                let length = bytes.len();
-                BytesMut::from(bytes).extract_to(length)
-            }
-        };
-        std::iter::from_fn(move || {
-            let length = u64::from_le_bytes(*rest.first_chunk()?);
-            rest.extract_to(8);
-            Some(rest.extract_to(length as usize))
-        })
-    }
-}
-
-impl Bytesable for Bundle {
-    fn from_bytes(bytes: Bytes) -> Self {
-        Self::Incoming(bytes)
-    }
-
-    fn length_in_bytes(&self) -> usize {
-        match self {
-            Self::Outgoing(frames) => frames.iter().map(|frame| 8 + frame.len()).sum(),
-            Self::Incoming(bytes) => bytes.len(),
-        }
-    }
-
-    fn into_bytes<W: io::Write>(&self, writer: &mut W) {
-        let _into_memory = match self {
-            Self::Outgoing(frames) => frames.iter().try_for_each(|frame| {
-                writer.write_all(&(frame.len() as u64).to_le_bytes()).and(writer.write_all(frame))
-            }),
-            Self::Incoming(bytes) => writer.write_all(bytes),
-        };
-    }
 }
 
 enum Order {
@@ -328,48 +256,6 @@ fn run(
             if next_send > now { next_send } else { next_pulse }.saturating_duration_since(now),
         ));
         deliver_all(&mut tracker)?;
-    }
-}
-
-/// Each process holds a capability for the first checkpoint that it has not stored.
-struct Tracker {
-    unstored: Rc<Cell<u64>>,
-    activator: timely::scheduling::Activator,
-    frontier: timely::dataflow::ProbeHandle<u64>,
-    awaited: Option<u64>,
-}
-
-impl Tracker {
-    fn new(worker: &mut Worker) -> Self {
-        let (unstored, mut activator) = (Rc::new(Cell::new(0)), None);
-        let frontier = worker.dataflow::<u64, _, _>(|scope| {
-            let stored = source::<_, CapacityContainerBuilder<Vec<()>>, _, _>(
-                scope,
-                "stored",
-                |mut capability, info| {
-                    activator = Some(scope.activator_for(info.address));
-                    let unstored = Rc::clone(&unstored);
-                    move |_| capability.downgrade(&unstored.get())
-                },
-            );
-            stored.probe().0
-        });
-        Self {
-            unstored,
-            activator: activator.expect("building the operator sets it"),
-            frontier,
-            awaited: None,
-        }
-    }
-
-    fn advance_past(&mut self, checkpoint: u64) {
-        self.unstored.set(checkpoint + 1);
-        self.activator.activate();
-        self.awaited = Some(checkpoint);
-    }
-
-    fn have_all_stored(&mut self) -> bool {
-        self.awaited.take_if(|checkpoint| !self.frontier.less_equal(checkpoint)).is_some()
     }
 }
 

@@ -5,8 +5,10 @@
 pub mod agreement;
 pub mod door;
 pub mod exchange;
+mod frames;
 mod mirror;
 pub mod notes;
 mod packed;
 mod socket;
+mod tracker;
 pub mod wire;

@@ -204,11 +204,13 @@ pub struct Unpacker<'de> {
     pub rest: &'de [u8],
     /// While this is set, it sums up the names and kinds that the type asks for.
     pub trace: Option<u32>,
+    /// Whether the type has had no length, `Option` or enum so far, so that all its values are laid out alike.
+    pub is_rigid: bool,
 }
 
 impl<'de> Unpacker<'de> {
     pub fn new(rest: &'de [u8]) -> Self {
-        Self { rest, trace: None }
+        Self { rest, trace: None, is_rigid: true }
     }
 
     #[inline]
@@ -225,7 +227,14 @@ impl<'de> Unpacker<'de> {
 
     #[inline]
     fn length(&mut self) -> Result<usize> {
-        Ok(u32::from_le_bytes(self.take()?) as usize)
+        Ok(u32::from_le_bytes(self.choice()?) as usize)
+    }
+
+    /// Takes bytes that say what follows.
+    #[inline]
+    fn choice<const N: usize>(&mut self) -> Result<[u8; N]> {
+        self.is_rigid = false;
+        self.take()
     }
 
     #[inline]
@@ -296,7 +305,7 @@ impl<'de> de::Deserializer<'de> for &mut Unpacker<'de> {
         deserialize_str | deserialize_string => ():
             |it, visitor| visitor.visit_borrowed_str(str::from_utf8(it.bytes()?).map_err(|_| Unfit)?);
         deserialize_bytes | deserialize_byte_buf => (): |it, visitor| visitor.visit_borrowed_bytes(it.bytes()?);
-        deserialize_option => (): |it, visitor| if it.take()? == [0] { visitor.visit_none() } else { visitor.visit_some(it) };
+        deserialize_option => (): |it, visitor| if it.choice()? == [0] { visitor.visit_none() } else { visitor.visit_some(it) };
         deserialize_unit => (): |_it, visitor| visitor.visit_unit();
         deserialize_unit_struct => (_: &'static str): |_it, visitor| visitor.visit_unit();
         deserialize_newtype_struct => (_: &'static str): |it, visitor| visitor.visit_newtype_struct(it);
@@ -307,7 +316,7 @@ impl<'de> de::Deserializer<'de> for &mut Unpacker<'de> {
         deserialize_struct => (_: &'static str, names: &'static [&'static str]):
             |it, visitor| it.note(names).fields(names.len(), visitor);
         deserialize_enum => (_: &'static str, names: &'static [&'static str]): |it, visitor| {
-            let [number, check @ ..] = it.note(names).take::<3>()?;
+            let [number, check @ ..] = it.note(names).choice::<3>()?;
             names.get(usize::from(number)).filter(|name| name_check(name) == check).ok_or(Unfit)?;
             visitor.visit_enum(Variant(it, number))
         };

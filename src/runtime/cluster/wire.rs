@@ -39,10 +39,17 @@ fn encode<T: Data>(batch: &AnyBatch, needs_names: &AtomicBool, bytes: &mut Vec<u
     pack(bytes, &(marks, batch.times.len() as u32, records.len() as u32))?;
     bytes.extend(batch.times.iter().flat_map(|time| time.to_le_bytes()));
     let start = bytes.len();
-    // Only reading them back shows whether the type can do without names.
+    // Only reading them back shows whether the type can do without names. One record speaks for
+    // all if they are laid out alike.
     let try_packing = |bytes: &mut Vec<u8>| {
         records.iter().try_for_each(|record| pack(bytes, record))?;
-        unpack::<T>(&bytes[start..], records.len(), drop)
+        let (mut first, packed) = (Unpacker::new(&bytes[start..]), &bytes[start..]);
+        let width =
+            first.next::<T>().map(|_| packed.len() - first.rest.len()).ok().filter(|_| first.is_rigid);
+        match width.filter(|width| width * records.len() == packed.len() && !records.is_empty()) {
+            Some(width) => unpack::<T>(&packed[..width], 1, drop),
+            None => unpack::<T>(packed, records.len(), drop),
+        }
     };
     let trace = (!needs_names.load(Ordering::Relaxed)).then(|| try_packing(bytes).ok()).flatten();
     if trace.is_none() {
@@ -56,7 +63,7 @@ fn encode<T: Data>(batch: &AnyBatch, needs_names: &AtomicBool, bytes: &mut Vec<u
 /// Returns the trace of the first record, which is never 0.
 #[inline]
 fn unpack<T: Data>(bytes: &[u8], count: usize, mut take: impl FnMut(T)) -> Result<u32, Unfit> {
-    let mut first = Unpacker { rest: bytes, trace: Some(0) };
+    let mut first = Unpacker { trace: Some(0), ..Unpacker::new(bytes) };
     (0..count.min(1)).try_for_each(|_| first.next().map(&mut take))?;
     let mut others = Unpacker::new(first.rest);
     (1..count).try_for_each(|_| others.next().map(&mut take))?;

@@ -117,9 +117,11 @@ impl Round {
 type Step = dyn FnOnce(&mut Supervisor, &mut Context<Supervisor>) -> Result<()> + Send;
 
 /// The next step of an attempt, after work on another thread.
-#[derive(Message)]
-#[rtype("()")]
 struct Resumption(u32, Box<Step>);
+
+impl Message for Resumption {
+    type Result = ();
+}
 
 pub fn resume(
     supervisor: &Addr<Supervisor>,

@@ -105,7 +105,7 @@ pub fn unreadable(fault: impl fmt::Display) -> Error {
 fn misfit(cause: impl fmt::Display) -> Error {
     Error::snapshot(format_args!(
         "the stored state does not fit its type: {cause}; \
-         change the type back, or give up this state with `Job::discard_state_of`"
+         mark a new field `#[serde(default)]`, change the type back, or give up this state with `Job::discard_state_of`"
     ))
 }
 

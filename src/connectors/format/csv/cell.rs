@@ -31,10 +31,16 @@ impl Cell<'_> {
         }
     }
 
-    /// Signs, and the `3.0` that data frames write once a column has a gap.
+    /// Signs, exponents, and the `3.0` that data frames write once a column has a gap.
     #[inline(never)]
     fn other_integer<N: FromStr>(&self) -> Option<N> {
         let text = self.text.trim();
+        if let Some((digits, exponent)) = text.split_once(['E', 'e']) {
+            // A spreadsheet rounds long numbers to `1.23E+11`, so every digit must be there.
+            let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+            let (kept, rest) = fraction.split_at_checked(exponent.parse().ok()?)?;
+            return rest.bytes().all(|digit| digit == b'0').then(|| format!("{whole}{kept}").parse().ok())?;
+        }
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         // `1.000` is a thousand in much of the world.
         (fraction.len() != 3 && fraction.bytes().all(|digit| digit == b'0')).then(|| whole.parse().ok())?

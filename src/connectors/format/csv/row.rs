@@ -32,6 +32,9 @@ pub fn decode_regular<T: DeserializeOwned, C: AsRef<str>>(dialect: &Dialect, cel
     if !layout.is_complete || layout.names.len() != cells.len() || cells[0].as_ref().is_empty() {
         return None;
     }
+    if layout.names.last().is_some_and(|name| name == cells[cells.len() - 1].as_ref()) {
+        return None;
+    }
     T::deserialize(InFieldOrder(Row { dialect, layout: Some(layout), cells, taken: 0 })).ok()
 }
 
@@ -51,6 +54,10 @@ pub fn decode_by_name<T: DeserializeOwned, C: AsRef<str>>(
     }
     let is_header = |layout: &Layout| layout.keys.iter().all(|(key, at)| same_name(cells[*at].as_ref(), key));
     match T::deserialize(Row { dialect, layout, cells, taken: 0 }) {
+        // Text fields would take a header for a record. With one column, it may well be one.
+        Ok(_) if dialect.has_header && layout.is_some_and(|it| it.keys.len() > 1 && is_header(it)) => {
+            Ok(None)
+        }
         Ok(record) => Ok(Some(record)),
         // Files that were joined end to end have their headers in the middle.
         Err(_) if dialect.has_header && layout.is_some_and(is_header) => Ok(None),

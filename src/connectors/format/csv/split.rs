@@ -105,7 +105,7 @@ pub fn for_each_break(bytes: &[u8], separator: u8, newline: u8, mut visit: impl 
     for (number, block) in blocks.iter().chain([&last]).enumerate() {
         let mut breaks = 0;
         for (lane, &part) in block.as_chunks::<16>().0.iter().enumerate() {
-            let part = u8x16::new(part);
+            let part = u8x16::from(part);
             breaks |=
                 u64::from((part.simd_eq(separator) | part.simd_eq(newline)).to_bitmask()) << (16 * lane);
         }

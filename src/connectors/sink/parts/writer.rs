@@ -1,12 +1,14 @@
 //! Decides which part each record goes to, and when a part is complete.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::Parts;
 use super::steps::{Step, carry_out};
 use crate::config::require;
+use crate::connectors::source::listing::{Listed, walk};
 use crate::error::{Error, Result};
 use crate::record::Items;
 use crate::runtime::sink::{Opening, Writer};
@@ -62,6 +64,28 @@ impl<T: 'static> PartWriter<T> {
         Step { bucket, name, offset: part.length - bytes.len() as u64, bytes, completes }
     }
 
+    /// A part from after the checkpoint would be taken for one that is committed already.
+    fn check_for_later_parts(&self) -> Result<()> {
+        let mut files = Vec::new();
+        walk(&self.parts.folder, Path::new(""), &mut files)?;
+        let open = HashSet::<u64>::from_iter(self.ledger.open.values().map(|part| part.number));
+        for (_, Listed { path, .. }) in files {
+            let name =
+                path.file_name().and_then(|name| name.to_str()?.strip_prefix("part-")?.split('.').next());
+            let is_later = name
+                .and_then(|name| name.parse().ok())
+                .is_some_and(|it| it >= self.ledger.parts_begun || open.contains(&it));
+            require(
+                !is_later,
+                format_args!(
+                    "{} is newer than the checkpoint that the job goes back to; use a savepoint and a new folder",
+                    path.display()
+                ),
+            )?;
+        }
+        Ok(())
+    }
+
     /// Passes on what has been gathered, and completes the parts that `is_due` picks.
     fn pass_on(&mut self, is_due: impl Fn(&OpenPart) -> bool) -> Result<()> {
         let (mut steps, mut open) = (std::mem::take(&mut self.steps), std::mem::take(&mut self.ledger.open));
@@ -95,6 +119,9 @@ impl<T: Send + 'static> Writer<T> for PartWriter<T> {
         // Parts that came after an older snapshot cannot be told from those that it is about to write.
         let is_known = is_empty || (self.ledger.parts_begun > 0 && !opening.from_savepoint);
         require(is_known, format_args!("{} is not empty; use a new folder", folder.display()))?;
+        if opening.goes_back && !is_empty {
+            self.check_for_later_parts()?;
+        }
         self.spool =
             opening.takes_snapshots.then(|| Spool::new(opening.hold_in.unwrap_or(folder).to_owned()));
         (self.steps, self.gathered, self.is_durable) = (Vec::new(), 0, opening.is_durable);
@@ -128,6 +155,10 @@ impl<T: Send + 'static> Writer<T> for PartWriter<T> {
             }
         }
         if self.gathered < MOST_GATHERED { Ok(()) } else { self.pass_on(|_| false) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if self.spool.is_some() || self.steps.is_empty() { Ok(()) } else { self.pass_on(|_| false) }
     }
 
     fn finish(&mut self) -> Result<()> {
