@@ -66,7 +66,12 @@ impl Drop for Process {
 impl Process {
     #[track_caller]
     fn succeeds(mut self) {
-        wait_until(|| self.0.try_wait().unwrap().is_some());
+        // This is a whole job in several unoptimised processes, which takes minutes on a busy machine.
+        let started = std::time::Instant::now();
+        while self.0.try_wait().unwrap().is_none() {
+            assert!(started.elapsed() < Duration::from_secs(600), "the process never ended");
+            std::thread::sleep(ms(10));
+        }
         assert!(self.0.wait().unwrap().success());
     }
 
