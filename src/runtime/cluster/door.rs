@@ -247,9 +247,14 @@ fn swap(stream: &mut TcpStream, own: &[u8]) -> io::Result<Vec<u8>> {
     Ok(theirs)
 }
 
-/// A peer that has given up waiting calls again later.
+/// A peer that has given up waiting calls again later. So does one that has begun an attempt without us
+/// and left it: what it sent hides the end of the stream, but closes with timely's last frame of zeros.
+/// To begin with such a peer would fail the others in turn, without end.
 fn has_hung_up(stream: &TcpStream) -> bool {
-    let peeked = stream.set_nonblocking(true).and_then(|()| stream.peek(&mut [0]));
-    let is_open = peeked.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |count| count > 0);
+    let mut unread = vec![0; 256 << 10];
+    let is_open = match stream.set_nonblocking(true).and_then(|()| stream.peek(&mut unread)) {
+        Ok(count) => count > 0 && !unread[..count].ends_with(&[0; 48]),
+        Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+    };
     stream.set_nonblocking(false).is_err() || !is_open
 }
